@@ -84,6 +84,25 @@ def test_tables_on_a_grid_are_indexed_by_node():
     assert frame["mean", "u[1]"].loc[TS[2], x] == mean[2, 1, 3]
 
 
+@pytest.mark.parametrize("names", ["xy", "xyz"])
+def test_tables_keep_each_axis_of_a_grid_apart(names):
+    # Axes of one length, where a mix-up would raise no error.
+    grid = {name: np.array([0, 0.1, 1]) + i for i, name in enumerate(names)}
+    shape = [3] * len(grid)
+    mean = {"p": values(*shape) * 1j, "v": values(3, *shape, seed=1)}
+    dataset, frame = to_xarray(*solution(mean, grid)), to_pandas(*solution(mean, grid))
+    assert dataset["p"].dims == tuple(frame.index.names) == ("t", *names)
+    assert dataset["v_std"].dims == ("t", "v_dim_0", *names)
+    assert frame.shape == (mean["p"].size, 8)
+    for node in np.ndindex(*shape):
+        place = {name: grid[name][i] for name, i in zip(names, node, strict=True)}
+        point, row = dataset.sel(t=TS[2], **place), frame.loc[(TS[2], *place.values())]
+        p, v = mean["p"][2, *node], mean["v"][2, 1, *node]
+        assert point["p"] == row["mean", "p"] == p
+        assert point["v"][1] == row["mean", "v[1]"] == v
+        assert point["v_std"][1] == row["std", "v[1]"] == v / 10
+
+
 AWKWARD = ["t", "t_", "t__std", "x", "a", "a_", "a_std", "a_std_", "a_dim_0", "", "u"]
 
 

@@ -1,19 +1,21 @@
 """A solution drawn with its error bands."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import ArrayLike, PyTree
 
-from . import variables
 from .extras import require
-from .variables import Coordinates, Variable
+from .fields import plot_field
+from .selection import choose, evenly, reached
+from .variables import Coordinates, Variable, variables
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+LEVEL = 0.95
 MOST_CURVES = 10  # Matplotlib's colours repeat after this many
 MOST_PROFILES = 5
 FIELD_STYLES = ("-", "--", ":", "-.")
@@ -27,7 +29,7 @@ def plot(
     coordinates: Coordinates,
     *,
     ax: "Axes | None" = None,
-    level: float = 0.95,
+    level: float = LEVEL,
     labels: Sequence[str] | None = None,
     components: Sequence[str | int] | None = None,
     magnify: float = 1.0,
@@ -37,6 +39,8 @@ def plot(
 
     A complex component is drawn as its real and imaginary parts. Of more than ten
     components (four on a grid), an even selection is drawn, and the legend says so.
+    In two or three space dimensions this calls `plot_field`, and returns the axes of
+    the first picture.
 
     Args:
         ts: The times.
@@ -49,7 +53,7 @@ def plot(
             are shown as typed; call `ax.legend()` afterwards to typeset `$...$`.
         components: The names or positions of the components to draw.
         magnify: Widens bands that are too thin to see. The legend states the factor.
-        **style: Passed to `ax.plot`.
+        **style: Passed to `ax.plot`, or to `plot_field`.
     """
     pyplot = require("matplotlib.pyplot")
     if not 0 < level < 1:
@@ -57,20 +61,21 @@ def plot(
     if not magnify > 0:
         raise ValueError(f"magnify must be positive; got {magnify}.")
     if len(coordinates) > 1:
-        raise ValueError("plot() draws one space dimension. Slice to_xarray() instead.")
-    parts = variables.components(variables.variables(ts, mean, std, coordinates))
-    if labels is not None:
-        parts = _relabel(parts, labels)
+        if ax is not None or level != LEVEL or magnify != 1:
+            raise ValueError(
+                "ax, level and magnify apply to curves. In two or three space "
+                "dimensions, plot() takes the options of plot_field()."
+            )
+        figure = plot_field(
+            ts, mean, std, coordinates, labels=labels, components=components, **style
+        )
+        return figure.axes[0]
 
-    title = f"{100 * level:g}% bands" + (f" × {magnify:g}" if magnify != 1 else "")
     most = len(FIELD_STYLES) if coordinates else MOST_CURVES
-    if components is not None:
-        parts = _pick(parts, components)
-    elif len(parts) > most:
-        title += f"\n{most} of {len(parts)} components"
-        parts = [parts[i] for i in _evenly(len(parts), most)]
-    parts = [real for part in parts for real in _real_parts(part)]
-
+    parts, note = choose(
+        variables(ts, mean, std, coordinates), labels, components, most
+    )
+    title = f"{100 * level:g}% bands" + (f" × {magnify:g}" if magnify != 1 else "")
     axis, positions = next(iter(coordinates.items()), ("t", ts))
     curves = _profiles(ts, parts) if coordinates else [(part, {}) for part in parts]
     width = magnify * NormalDist().inv_cdf((1 + level) / 2)
@@ -80,42 +85,8 @@ def plot(
     axes.set_xlabel(axis, parse_math=False)
     if len(parts) == 1:
         axes.set_ylabel(parts[0].name, parse_math=False)
-    _legend(axes, title, beside=ax is None and len(curves) > 4)
+    _legend(axes, title + note, beside=ax is None and len(curves) > 4)
     return axes
-
-
-def _relabel(parts: list[Variable], labels: Sequence[str]) -> list[Variable]:
-    labels = [labels] if isinstance(labels, str) else labels
-    if len(labels) != len(parts):
-        raise ValueError(
-            f"labels needs a name for each of the {len(parts)} components; "
-            f"got {len(labels)}."
-        )
-    return [p._replace(name=str(name)) for p, name in zip(parts, labels, strict=True)]
-
-
-def _pick(parts: list[Variable], wanted: Sequence[str | int]) -> list[Variable]:
-    known = dict(enumerate(parts)) | {part.name: part for part in parts}
-    wanted = [wanted] if isinstance(wanted, str | int) else wanted
-    if unknown := [key for key in wanted if key not in known]:
-        raise ValueError(
-            f"components has {unknown[0]!r}, which is neither a position below "
-            f"{len(parts)} nor a name such as {parts[0].name!r}."
-        )
-    return [known[key] for key in wanted]
-
-
-def _evenly(count: int, most: int) -> np.ndarray:
-    return np.linspace(0, count - 1, min(count, most)).round().astype(int)
-
-
-def _real_parts(part: Variable) -> Iterator[Variable]:
-    if not np.iscomplexobj(part.mean):
-        yield part
-        return
-    imaginary_std = np.imag(part.std) if np.iscomplexobj(part.std) else part.std
-    yield Variable(f"Re {part.name}", np.real(part.mean), np.real(part.std), ())
-    yield Variable(f"Im {part.name}", np.imag(part.mean), imaginary_std, ())
 
 
 def _profiles(
@@ -126,8 +97,8 @@ def _profiles(
     most_times = min(MOST_PROFILES, max(2, MOST_CURVES // max(len(parts), 1)))
     curves = []
     for number, part in enumerate(parts):
-        reached = np.flatnonzero(np.isfinite(part.mean).any(axis=1))
-        rows = reached[_evenly(len(reached), most_times)]
+        rows = reached([part])
+        rows = rows[evenly(len(rows), most_times)]
         prefix = f"{part.name}, " if len(parts) > 1 else ""
         linestyle = FIELD_STYLES[number % len(FIELD_STYLES)]
         for row, shade in zip(rows, np.linspace(0, 0.85, len(rows)), strict=True):

@@ -22,7 +22,9 @@ from credax.tracing.pytree import pytree, static
 if TYPE_CHECKING:
     import pandas
     import xarray
+    from matplotlib.animation import FuncAnimation
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 @pytree
@@ -149,6 +151,18 @@ class Solution:
         from credax.export import plot
 
         return plot(*self._table(), **options)
+
+    def plot_field(self, **options: Any) -> "Figure":
+        """Draw a PDE's mean and std in colour. See `credax.export.plot_field`."""
+        from credax.export import plot_field
+
+        return plot_field(*self._table(), **options)
+
+    def animate(self, **options: Any) -> "FuncAnimation":
+        """Play a PDE's mean and std over time. See `credax.export.animate`."""
+        from credax.export import animate
+
+        return animate(*self._table(), **options)
 
     def to_xarray(self) -> "xarray.Dataset":
         """A Dataset with the variables `name` and `name_std` for each leaf."""
