@@ -15,7 +15,18 @@ from credax.ode.result import Result, SolveError
 from credax.ode.runge_kutta import RungeKutta
 from credax.ode.solution import Solution
 from credax.ode.solve import solve
-from credax.pde import PDE, Dirichlet, Grid
+from credax.pde import (
+    PDE,
+    Curvature,
+    Dirichlet,
+    Exponential,
+    Flux,
+    Free,
+    Grid,
+    Implicit,
+    Neumann,
+    Robin,
+)
 
 if TYPE_CHECKING:
     from credax.ode.diffrax_solver import DiffraxSolver
@@ -25,21 +36,28 @@ __all__ = [
     "EK1",
     "PDE",
     "Auto",
+    "Curvature",
     "DiffraxSolver",
     "Dirichlet",
     "Dose",
     "Event",
+    "Exponential",
+    "Flux",
+    "Free",
     "Gaussian",
     "Global",
     "Grid",
+    "Implicit",
     "IntegratedOU",
     "Jump",
     "Linearised",
     "Matern",
+    "Neumann",
     "Observations",
     "PerStep",
     "Quadrature",
     "Result",
+    "Robin",
     "RungeKutta",
     "Samples",
     "SecondOrder",

@@ -47,7 +47,13 @@ class Search(NamedTuple):
     attempts: Array  # of steps, in all of them
 
 
-Moments = tuple[Array, Array, Ending]
+class Moments(NamedTuple):
+    """Of the flat state, with a row for each time."""
+
+    mean: Array
+    std: Array
+    space: Array | None  # the standard deviation of a grid's error
+    ending: Ending
 
 
 def refine(
@@ -57,7 +63,7 @@ def refine(
     solve, tightest = jax.jit(solve), _tightest(y0)
 
     def unfinished(carry: tuple[Moments, Search, Array]) -> Array:
-        (_, _, ending), search, excess = carry
+        (*_, ending), search, excess = carry
         can_tighten = ~is_failure(ending.result) & (search.tolerance.rtol > tightest)
         return (search.solves == 0) | ((excess > 1) & can_tighten)
 
@@ -65,7 +71,7 @@ def refine(
         _, ((rtol, atol), solves, attempts), excess = carry
         factor = jnp.clip(AIM / excess, 1e-8, 1)
         tolerance = Tolerance(jnp.maximum(factor * rtol, tightest), factor * atol)
-        mean, std, ending = moments = solve(tolerance)
+        mean, std, _, ending = moments = solve(tolerance)
         if ending.log is not None:
             mean = jnp.vstack([mean, ending.log.mean])
             std = jnp.vstack([std, ending.log.std])
@@ -74,10 +80,11 @@ def refine(
 
     first = Search(request.first_tolerance(y0), jnp.int32(0), jnp.int32(0))
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(solve, first.tolerance))
-    (mean, std, ending), search, excess = jax.lax.while_loop(
+    moments, search, excess = jax.lax.while_loop(
         unfinished, again, (blank, first, jnp.zeros((), y0.dtype))
     )
-    return (mean, std, missed(ending, excess > 1, Result.error_not_met)), search
+    ending = missed(moments.ending, excess > 1, Result.error_not_met)
+    return moments._replace(ending=ending), search
 
 
 def missed(ending: Ending, is_short: Array, result: Result) -> Ending:

@@ -24,6 +24,15 @@ LARGEST_CHAIN = 2**26
 
 def white_paths(problem: Problem, ts: Array, key: Array, count: int) -> Array:
     """Paths with the errors' correlations and unit variance: (count, time, component)."""
+    if problem.stepper.knows_shapes:
+        shapes = _shapes(problem, ts)
+        first, second = jax.random.split(key)
+        weights = jax.random.normal(first, (count, 2), shapes.dtype)
+        rest = jax.random.normal(second, (count, 1, len(problem.y0)), shapes.dtype)
+        return (
+            jnp.einsum("sk,tkn->stn", weights, shapes[:, :2])
+            + rest * shapes[None, :, 2]
+        )
     chain, rows = _chain(problem, ts)
     size, marginals = len(problem.y0), chain.marginals()
     first, second = jax.random.split(key)
@@ -38,6 +47,9 @@ def white_paths(problem: Problem, ts: Array, key: Array, count: int) -> Array:
 
 def correlations(problem: Problem, ts: Array) -> Array:
     """Between components, at each time."""
+    if problem.stepper.knows_shapes:
+        shapes = _shapes(problem, ts)
+        return shapes[:, :2].mT @ shapes[:, :2] + jax.vmap(jnp.diag)(shapes[:, 2] ** 2)
     chain, rows = _chain(problem, ts)
     size, marginals = len(problem.y0), chain.marginals()
     eye = jnp.broadcast_to(jnp.eye(size, dtype=problem.y0.dtype), (len(ts), size, size))
@@ -46,6 +58,12 @@ def correlations(problem: Problem, ts: Array) -> Array:
     std = marginals.std[rows, :size, None]
     root = jnp.where(std > 0, marginals.root[rows, :size] / std, 0)
     return jnp.where(eye > 0, 1, root @ root.mT)
+
+
+def _shapes(problem: Problem, ts: Array) -> Array:
+    problem, ts = jax.lax.stop_gradient((problem, ts))
+    padded, places = problem.system.in_order(ts)
+    return integrate((problem, padded), Pass())[0].backward[places]
 
 
 def _chain(problem: Problem, ts: Array) -> tuple[Chain, Array]:

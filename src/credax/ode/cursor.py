@@ -68,8 +68,10 @@ def start(problem: Problem, direction: Problem | None, ts: Array) -> Cursor:
     system = _confined(fixed.system, segment)
     y0 = system.consistent(zero, fixed.y0)
     times = span * jnp.array([0, 0.013, 0.38, 0.87], span.dtype)
-    slopes = jnp.abs(jax.lax.map(lambda t: system.rate(t, y0), times))
-    scale = tolerance.start(y0, span * jnp.where(slopes < jnp.inf, slopes, 0).max())
+    slopes = jnp.abs(jax.lax.map(lambda t: fixed.gauge(system.rate(t, y0)), times))
+    scale = tolerance._replace(atol=fixed.gauge(tolerance.atol)).start(
+        fixed.gauge(y0), span * jnp.where(slopes < jnp.inf, slopes, 0).max()
+    )
     size = control.first_step(fixed, scale, slopes[0], zero)
 
     def begin(problem: Problem, _: None) -> Any:
@@ -91,7 +93,7 @@ def start(problem: Problem, direction: Problem | None, ts: Array) -> Cursor:
         t=zero,
         size=size,
         state=begin(problem, None),
-        probe=None if direction is None else Probe(tangent, jnp.zeros_like(y0)),
+        probe=None if direction is None else Probe(tangent, 0 * scale.peak),
         pace=Pace.start(size),
         scale=scale,
         watch=Watch.start(),
@@ -140,9 +142,7 @@ def attempt(problem: Problem, direction: Problem | None, cursor: Cursor) -> Curs
     if probe is not None:
         probing = functools.partial(take, step._replace(is_probe=True), segment)
         tangents = along(probing, problem, direction, cursor.state, probe.tangent)
-        probe, probe_error = probe.after(
-            tangents[0], tangents[1], judgement, fixed.tolerance.rtol
-        )
+        probe, probe_error = probe.after(tangents[0], tangents[1], judgement, fixed)
     evidence = fixed, step, outcome, judgement, cursor.pace, cursor.watch
     accepted, pace, watch, result = (
         control.keep_to_grid(*evidence, scale)
@@ -153,9 +153,8 @@ def attempt(problem: Problem, direction: Problem | None, cursor: Cursor) -> Curs
         strayed = control.has_strayed(outcome, judgement) & accepted
         result = Result.where(strayed, Result.not_invariant, result)
     attempts, steps, rejected, jacobian_steps, restarts = cursor.counts
-    scale = learn(
-        scale, _confined(fixed.system, segment), outcome, judgement, end, size, attempts
-    )
+    noisy = _confined(fixed.system, segment) if problem.stepper.measures_noise else None
+    scale = learn(scale, noisy, outcome, judgement, end, size, attempts)
     watched = segment
     if segment is not None and fixed.agenda is not None and fixed.agenda.triggers:
         path = problem.stepper.path(stop_gradient(state))

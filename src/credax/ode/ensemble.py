@@ -39,8 +39,7 @@ class Ensemble:
     process: Array | None
 
     def answer(self, ts: Array, in_order: bool) -> Answer:
-        answer, central = self._propagated(ts, in_order)
-        return self.job.with_grid_error(answer, central, ts, in_order)
+        return self.job.with_grid_error(self._propagated(ts, in_order), ts, in_order)
 
     def input_paths(self, ts: Array, key: Array, count: int) -> PyTree:
         """Solutions for random inputs: samples first, then time."""
@@ -69,18 +68,15 @@ class Ensemble:
         root = _divided(marginals.root, marginals.std[..., None])[places]
         return self.job.between_entries(ts, root @ root.mT)
 
-    def _propagated(self, ts: Array, in_order: bool) -> tuple[Answer, PyTree]:
-        """The answer, and the solution at the inputs' mean."""
+    def _propagated(self, ts: Array, in_order: bool) -> Answer:
         solve = functools.partial(self._member_answer, ts, in_order)
         size = sum(self.sizes)
         if not size:
-            answer = solve(jnp.zeros(0, ts.dtype))
-            return answer, answer.mean
+            return solve(jnp.zeros(0, ts.dtype))
         if isinstance(self.rule, Points):
             points, weights = (jnp.asarray(x, ts.dtype) for x in self.rule.points(size))
             members = jax.lax.map(solve, self._offsets(points))
             answer, root = _pooled(members, weights)
-            central = jax.tree.map(lambda x: x[0], members.mean)
         else:
 
             def along(direction: Array) -> tuple[Any, Answer]:
@@ -93,7 +89,6 @@ class Ensemble:
 
             directions = self._offsets(jnp.eye(size, dtype=ts.dtype))
             root, answer = jax.vmap(along, out_axes=(0, None))(directions)
-            central = answer.mean
         std, logged = jax.tree.map(_norms, root)
         std = jax.tree.map(
             lambda m, s: jnp.where(jnp.isnan(m), jnp.nan, s), answer.mean, std
@@ -104,7 +99,7 @@ class Ensemble:
             ending = ending._replace(log=log._replace(time_std=time_std, std=state_std))
         parts = answer.parts | {"inputs": std}
         columns = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), root[0])
-        return answer._replace(parts=parts, ending=ending, root=columns), central
+        return answer._replace(parts=parts, ending=ending, root=columns)
 
     def _offsets(self, points: Array) -> Array:
         blocks = jnp.split(points, np.cumsum(self.sizes)[:-1], axis=1)

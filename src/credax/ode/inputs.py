@@ -1,7 +1,8 @@
 """Users' starts, times and vector fields, checked and made flat."""
 
+import contextlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -130,18 +131,23 @@ class OfState:
                 f"{inspect.signature(self.function)}. Give it all {len(inputs)} arguments, "
                 "even if it ignores some."
             ) from None
-        try:
+        with written_in_jax(self.name):
             return self.function(*inputs)
-        except (TypeError, IndexError, ValueError) as error:
-            not_jax = jax.errors.JAXTypeError | jax.errors.JAXIndexError
-            if not any(
-                isinstance(cause, not_jax) for cause in (error, error.__cause__)
-            ):
-                raise
-            raise TypeError(
-                f"`{self.name}` must be written in JAX: use jax.numpy in place of numpy and "
-                "math, and jnp.where in place of `if` on t, y or the numbers in `args`."
-            ) from error
+
+
+@contextlib.contextmanager
+def written_in_jax(name: str) -> Iterator[None]:
+    """Explains what goes wrong where a user's function meets a traced value."""
+    try:
+        yield
+    except (TypeError, IndexError, ValueError) as error:
+        not_jax = jax.errors.JAXTypeError | jax.errors.JAXIndexError
+        if not any(isinstance(cause, not_jax) for cause in (error, error.__cause__)):
+            raise
+        raise TypeError(
+            f"`{name}` must be written in JAX: use jax.numpy in place of numpy and "
+            "math, and jnp.where in place of `if` on t, y or the numbers in `args`."
+        ) from error
 
 
 def like(state: PyTree, rate: PyTree, name: str) -> PyTree:

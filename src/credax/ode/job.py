@@ -10,28 +10,18 @@ from jax import Array
 from jax.lax import stop_gradient
 from jaxtyping import PyTree
 
-from credax.gauss.roots import safe_sqrt
 from credax.gauss.small import norm
 from credax.ode import loop
-from credax.ode.accuracy import Request, Search, missed, refine
+from credax.ode.accuracy import Moments, Request, Search, missed, refine
 from credax.ode.correlation import correlations, white_paths
 from credax.ode.layout import Layout
 from credax.ode.loop import Ending, Kept
 from credax.ode.problem import Problem
 from credax.ode.result import Result
-from credax.ode.stepper import Reading, choose
-from credax.ode.system import System
+from credax.ode.stepper import Reading, Stepper, choose
 from credax.ode.tolerance import Tolerance
 from credax.tracing.derivatives import Pass, differentiable
 from credax.tracing.program import Program
-
-
-class Rival(NamedTuple):
-    """Another discretisation in space, and `variance(mean, rival_mean)` at one time."""
-
-    system: System
-    y0: Array
-    variance: Program
 
 
 class Answer(NamedTuple):
@@ -61,7 +51,7 @@ class Job(NamedTuple):
     problem: Problem
     layout: Layout
     expand: Program | None = None  # (t, unknowns) -> the whole state
-    rival: Rival | None = None
+    grid_stepper: Stepper | None = None  # finds the spatial error, if that is wanted
     kept: tuple[Kept, Ending] | None = None
     request: Request | None = None
 
@@ -77,42 +67,47 @@ class Job(NamedTuple):
     def answer(self, ts: Array, in_order: bool) -> Answer:
         """The solution at `ts`. `in_order`: these are the solve's own."""
         if self.kept is None:
-            mean, std, ending, search = _integrate(
-                self.problem, ts, in_order, self.request
-            )
+            moments, search = _integrate(self.problem, ts, in_order, self.request)
         else:
             (kept, ending), search = self.kept, None
-            reading = loop.read_kept(self.problem, kept, ts)
-            mean, std = _masked(self.problem, ts, reading, ending)
-        spread = jax.tree.map(jnp.abs, self.deviation(ts, mean, std))
-        answer = Answer(self.state(ts, mean), {"solver": spread}, ending, search)
-        return self.with_grid_error(answer, answer.mean, ts, in_order)
+            moments = _masked(
+                self.problem, ts, loop.read_kept(self.problem, kept, ts), ending
+            )
+        solver = self._spread(ts, moments.mean, moments.std)
+        answer = Answer(
+            self.state(ts, moments.mean), {"solver": solver}, moments.ending, search
+        )
+        return self.with_grid_error(answer, ts, in_order, moments)
 
     def with_grid_error(
-        self, answer: Answer, state: PyTree, ts: Array, in_order: bool
+        self, answer: Answer, ts: Array, in_order: bool, moments: Moments | None = None
     ) -> Answer:
-        """`answer`, with the error that a grid makes in this job's solution `state`."""
-        if self.rival is None:
+        """`answer`, with the grid's error. `moments` may hold that already."""
+        if self.grid_stepper is None:
             return answer
-        system, y0, variance = self.rival
-        job = self if answer.search is None else self.with_tolerance(answer.search[0])
-        problem = dataclasses.replace(job.problem, system=system, y0=y0)
-        other, _, ending, _ = _integrate(problem, ts, in_order, None)
-        # The rival reads the start in its own way, but the start itself is exact.
-        at_start = jax.vmap(choose)(ts == system.t0, state, self.state(ts, other))
-        space = jax.tree.map(safe_sqrt, jax.vmap(variance)(state, at_start))
-        ending = choose(ending.reached < answer.ending.reached, ending, answer.ending)
+        ending = answer.ending
+        if moments is None or moments.space is None:
+            job = (
+                self if answer.search is None else self.with_tolerance(answer.search[0])
+            )
+            problem = dataclasses.replace(job.problem, stepper=self.grid_stepper)
+            moments = _integrate(
+                stop_gradient(problem), stop_gradient(ts), in_order, None
+            )[0]
+            ending = choose(
+                moments.ending.reached < ending.reached, moments.ending, ending
+            )
+        assert moments.space is not None
+        # The start itself is exact at the nodes.
+        space = jnp.where((ts == self.problem.system.t0)[:, None], 0, moments.space)
         if self.request is not None:
-            mean, std = jax.vmap(self._unknowns)(state), jax.vmap(self._unknowns)(space)
-            is_coarse = self.request.excess(mean, std) > 1
+            is_coarse = self.request.excess(moments.mean, space) > 1
             ending = missed(ending, is_coarse, Result.grid_too_coarse)
-        return answer._replace(parts=answer.parts | {"space": space}, ending=ending)
+        parts = answer.parts | {"space": self._spread(ts, moments.mean, space)}
+        return answer._replace(parts=parts, ending=ending)
 
-    def _unknowns(self, state: PyTree) -> Array:
-        """The entries of a state that `expand` copies from the unknowns."""
-        t0 = self.problem.system.t0[None]
-        select = jax.vjp(lambda flat: self.state(t0, flat[None]), self.problem.y0)[1]
-        return select(jax.tree.map(lambda leaf: leaf[None], state))[0]
+    def _spread(self, ts: Array, flat: Array, std: Array) -> PyTree:
+        return jax.tree.map(jnp.abs, self.deviation(ts, flat, std))
 
     def state(self, ts: Array, flat: Array) -> PyTree:
         unknowns = self.layout.unflatten(flat)
@@ -150,45 +145,46 @@ class Job(NamedTuple):
 
 def _integrate(
     problem: Problem, ts: Array, in_order: bool, request: Request | None
-) -> tuple[Array, Array, Ending, Search | None]:
+) -> tuple[Moments, Search | None]:
     saves, places = (ts, slice(None)) if in_order else problem.system.in_order(ts)
     inputs = problem, saves, stop_gradient(request)
-    mean, std, ending, search = differentiable(_refined, inputs, _few(problem))
-    return mean[places], std[places], ending, stop_gradient(search) if search else None
+    (*rows, ending), search = differentiable(_refined, inputs, _few(problem))
+    mean, std, space = jax.tree.map(lambda x: x[places], rows)
+    return Moments(mean, std, space, ending), stop_gradient(search)
 
 
 def _refined(inputs: tuple[Problem, Array, Request | None], how: Pass) -> Any:
     problem, ts, request = inputs
     if request is None:
-        return *_moments((problem, ts), how), None
+        return _moments((problem, ts), how), None
     fixed, saves = stop_gradient((problem, ts))
 
-    def at(tolerance: Tolerance) -> tuple[Array, Array, Ending]:
+    def at(tolerance: Tolerance) -> Moments:
         # Each solve is a kernel of its own: JAX 0.10 aborts on the search as one kernel.
         trial = dataclasses.replace(fixed, tolerance=tolerance)
         return differentiable(_moments, (trial, saves), _few(trial))
 
     moments, search = refine(request, fixed.y0, at)
     if how.direction is None:
-        return *moments, search
+        return moments, search
+    is_short = moments.ending.result == Result.error_not_met
     problem = dataclasses.replace(problem, tolerance=search.tolerance)
-    mean, std, ending = _moments((problem, ts), how)
-    is_short = moments[2].result == Result.error_not_met
-    return mean, std, missed(ending, is_short, Result.error_not_met), search
+    moments = _moments((problem, ts), how)
+    ending = missed(moments.ending, is_short, Result.error_not_met)
+    return moments._replace(ending=ending), search
 
 
-def _moments(inputs: tuple[Problem, Array], how: Pass) -> tuple[Array, Array, Ending]:
-    reading, ending = loop.integrate(inputs, how)
-    return *_masked(*inputs, reading, ending), ending
+def _moments(inputs: tuple[Problem, Array], how: Pass) -> Moments:
+    return _masked(*inputs, *loop.integrate(inputs, how))
 
 
-def _masked(problem: Problem, ts: Array, reading: Reading, ending: Ending) -> Any:
-    """The mean and the whole standard deviation, with NaN where the solve did not go."""
+def _masked(problem: Problem, ts: Array, reading: Reading, ending: Ending) -> Moments:
+    """With the rounding in the standard deviation, and NaN where the solve did not go."""
     elapsed = problem.system.elapsed(ts)
     started = (ending.result == Result.success) | (ending.counts.attempts > 0)
     known = ((elapsed >= 0) & (elapsed <= ending.reached) & started)[:, None]
-    std = norm(reading.std, reading.rounding)
-    return jnp.where(known, reading.mean, jnp.nan), jnp.where(known, std, jnp.nan)
+    rows = reading.mean, norm(reading.std, reading.rounding), reading.space
+    return Moments(*jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), rows), ending)
 
 
 def _norm_or_nan(*parts: Array) -> Array:

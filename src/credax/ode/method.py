@@ -104,8 +104,8 @@ class Report(NamedTuple):
         return Report(correction, remainder, damping, drive, stiffness)
 
 
-class Method(eqx.Module):
-    """An ODE filter."""
+class Formula(eqx.Module):
+    """What the control of steps must know of any filter."""
 
     order: eqx.AbstractVar[int | None]
 
@@ -123,6 +123,18 @@ class Method(eqx.Module):
     def convergence(self, dtype: np.dtype) -> int:
         """The power of the step by which the solution's error falls."""
         return self.order_for(dtype) + 1
+
+    @abc.abstractmethod
+    def jacobians(self, size: int) -> tuple[Jacobian, ...]:
+        """The kinds of step that the loop may choose from, the cheapest first."""
+
+    @abc.abstractmethod
+    def working_size(self, size: int, dtype: np.dtype) -> int:
+        """How many numbers the largest matrix of a step holds."""
+
+
+class Method(Formula):
+    """An ODE filter."""
 
     def begin(
         self, system: System, t: Array, origin: Array, y: Array, size: Array
@@ -147,10 +159,6 @@ class Method(eqx.Module):
         """Roughly, how far the step has moved each component."""
         return self.change(state, origin)
 
-    @abc.abstractmethod
-    def jacobians(self, size: int) -> tuple[Jacobian, ...]:
-        """The kinds of step that the loop may choose from, the cheapest first."""
-
     def constrain(
         self, state: Filter, residual: Array, gradients: Array, scale: Array
     ) -> Filter:
@@ -168,7 +176,3 @@ class Method(eqx.Module):
     @abc.abstractmethod
     def step(self, state: Filter, slope: Slope, ratio: Array) -> tuple[Filter, Report]:
         """One step that is `ratio` times as long as the last."""
-
-    @abc.abstractmethod
-    def working_size(self, size: int, dtype: np.dtype) -> int:
-        """How many numbers the largest matrix of a step holds."""

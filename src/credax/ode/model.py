@@ -6,11 +6,19 @@ from typing import Any
 
 import equinox as eqx
 import numpy as np
+from jax import Array
 from jaxtyping import ArrayLike, PyTree
+
+from credax.ode.method import Formula
+from credax.ode.stepper import Stepper
+from credax.tracing.program import Program
 
 
 class Model(eqx.Module):
     """A system whose unknowns differ from the state that the user sees, such as a PDE."""
+
+    # Whether a solve's bars include the error of the model's discretisation.
+    spatial_error: eqx.AbstractVar[bool]
 
     @abc.abstractmethod
     def __call__(self, t: ArrayLike, unknowns: PyTree, args: Any) -> PyTree:
@@ -18,7 +26,7 @@ class Model(eqx.Module):
 
     @abc.abstractmethod
     def start(self, y0: Any) -> PyTree:
-        """The user's start, checked, as a state or a `Gaussian` over states."""
+        """The user's start, checked, as a state in which `Gaussian`s may stand."""
 
     @abc.abstractmethod
     def restrict(self, state: PyTree) -> PyTree:
@@ -33,9 +41,14 @@ class Model(eqx.Module):
         """A name and the node positions for each trailing axis of the state's arrays."""
 
     @abc.abstractmethod
-    def rival(self) -> "Model | None":
-        """A second discretisation with the same unknowns, or None if this one is the model."""
+    def programs(
+        self, t: Array, state: PyTree, args: Any, y0: Any
+    ) -> tuple[Program, Program]:
+        """The field of the flat unknowns, and `expand`, for a solve from `state`.
+
+        `y0` is the start as the user gave it, or None if no spatial error is wanted.
+        """
 
     @abc.abstractmethod
-    def discretisation_variance(self, mean: PyTree, rival_mean: PyTree) -> PyTree:
-        """The squared error of `mean`, judged by the rival's solution. Time comes first."""
+    def stepper(self, field: Program, method: Formula | None) -> Stepper:
+        """Its own, which finds the spatial error too, by `method` if that is its own."""

@@ -4,10 +4,7 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 from jaxtyping import PyTree
 
 from credax.gauss.checks import is_traced
@@ -25,7 +22,7 @@ from credax.ode.inputs import (
     as_times,
 )
 from credax.ode.jacobian import Jacobian
-from credax.ode.job import Job, Rival
+from credax.ode.job import Job
 from credax.ode.layout import Layout
 from credax.ode.limits import require_memory
 from credax.ode.method import Method
@@ -64,18 +61,25 @@ class Options(NamedTuple):
 
 
 def pose(
-    f: Any, y0: Any, ts: Any, args: Any, options: Options, with_rival: bool = True
+    f: Any, y0: Any, ts: Any, args: Any, options: Options, with_grid_error: bool = True
 ) -> tuple[Job, Any, int]:
     """The job, the save times, and how many steps to keep."""
-    state, dtype = _start(f, y0)
+    whole, dtype = _start(f, y0)
+    state = f.restrict(whole) if isinstance(f, Model) else whole
     times, layout = as_times(ts, dtype), Layout.of(state)
-    flat = layout.flatten(state).astype(dtype)
+    flat, t0 = layout.flatten(state).astype(dtype), times[0]
     if options.throw and not is_traced(flat) and not np.isfinite(flat).all():
         raise ValueError(explain(Result.bad_start, dtype))
     tolerance, dt = _steps(options, state, times)
+    expand = own = None
+    if isinstance(f, Model):
+        field, expand = f.programs(t0, whole, args, y0 if with_grid_error else None)
+        own = f.stepper(field, options.method)
+    else:
+        field = trace(OfState(f, args, layout, "f"), t0, flat)
     is_default = options.method is None and options.calibration is None
     stepper = (_default_stepper if is_default else _stepper)(
-        options.method, options.calibration, len(flat), len(times), dtype
+        options.method, options.calibration, own, len(flat), len(times), dtype
     )
     max_steps = _max_steps(options, len(flat))
     rows = max_steps + 64 if options.dense and isinstance(stepper, Twin) else 0
@@ -83,9 +87,9 @@ def pose(
         kept_size = 6 * stepper.method.working_size(len(flat), dtype)
         require_memory(rows * kept_size, dtype, "`dense=True`", "Lower `max_steps`.")
 
-    t0, mass, invariants = times[0], options.mass, options.invariants
+    mass, invariants = options.mass, options.invariants
     system = System(
-        trace(OfState(f, args, layout, "f"), t0, flat),
+        field,
         t0,
         times[-1],
         isinstance(f, SecondOrder),
@@ -116,11 +120,8 @@ def pose(
             raise ValueError(f"`dtmax` must be positive, not {options.dtmax!r}.")
         problem = dataclasses.replace(problem, dtmax=dtmax)
     _refuse_bad_combinations(problem, isinstance(f, Model))
-    job = (
-        _on_grid(problem, layout, f, y0, args, with_rival)
-        if isinstance(f, Model)
-        else Job(problem, layout)
-    )
+    is_judged = with_grid_error and isinstance(f, Model) and f.spatial_error
+    job = Job(problem, layout, expand, own if is_judged else None)
     if options.error is not None or options.relative_error is not None:
         job = job._replace(request=_request(options, state, dtype))
     return job, times, rows
@@ -128,8 +129,7 @@ def pose(
 
 def _start(f: Any, y0: Any) -> tuple[PyTree, np.dtype]:
     if isinstance(f, Model):
-        state, dtype = as_state(f.start(y0))
-        return f.restrict(state), dtype
+        return as_state(f.start(y0))
     if not isinstance(f, SecondOrder):
         return as_state(y0)
     state, dtype = as_state(f.pair(y0))
@@ -207,17 +207,31 @@ def _refuse_bad_combinations(problem: Problem, on_grid: bool) -> None:
 def _stepper(
     method: Method | None,
     calibration: Calibration | None,
+    own: Stepper | None,
     size: int,
     saves: int,
     dtype: np.dtype,
 ) -> Stepper:
-    if not isinstance(method, Method | None):
-        raise TypeError(f"`method` must be such as cx.EK1(), not {method!r}.")
+    is_own = own is not None and method in (None, own.method)
+    if not (is_own or isinstance(method, Method | None)):
+        raise TypeError(
+            f"`method` must be such as cx.EK1(), not {method!r}. cx.Exponential and cx.Implicit are for PDEs."
+        )
     if not isinstance(calibration, Calibration | None):
         raise TypeError(
             f"`calibration` must be such as cx.PerStep(), not {calibration!r}."
         )
-    stepper = (calibration or TwinGrid()).stepper(method)
+    require_memory(size * saves, dtype, "The solution", "Give fewer times in `ts`.")
+    calibration = calibration or TwinGrid()
+    if own is not None and is_own and isinstance(calibration, TwinGrid):
+        require_memory(
+            4 * own.method.working_size(size, dtype),
+            dtype,
+            "The filters",
+            "Use fewer `points`.",
+        )
+        return own
+    stepper = calibration.stepper(method)
     # A smoother keeps about one step's matrices for each save time.
     copies = 8 if isinstance(stepper, Twin) else 8 + saves
     require_memory(
@@ -226,38 +240,7 @@ def _stepper(
         f"{type(stepper.method).__name__} on {size} equations",
         "Leave `method` and `calibration` at their defaults.",
     )
-    require_memory(size * saves, dtype, "The solution", "Give fewer times in `ts`.")
     return stepper
 
 
 _default_stepper = functools.lru_cache(_stepper)
-
-
-def _on_grid(
-    problem: Problem,
-    layout: Layout,
-    model: Model,
-    y0: Any,
-    args: Any,
-    with_rival: bool,
-) -> Job:
-    t0 = problem.system.t0
-    unknowns = jax.eval_shape(layout.unflatten, problem.y0)
-    expand = trace(Partial(_expand, model, args), t0, unknowns)
-    if not with_rival or (rival := model.rival()) is None:
-        return Job(problem, layout, expand)
-    state = expand.recipe.outputs
-    variance = trace(Partial(_variance, model), state, state)
-    start = layout.flatten(rival.restrict(rival.start(y0))).astype(problem.y0.dtype)
-    field = trace(OfState(rival, args, layout, "f"), t0, problem.y0)
-    system = dataclasses.replace(problem.system, field=field)
-    return Job(problem, layout, expand, Rival(system, start, variance))
-
-
-def _expand(model: Model, args: Any, t: Array, unknowns: PyTree) -> PyTree:
-    return model.expand(t, unknowns, args)
-
-
-def _variance(model: Model, mean: PyTree, rival_mean: PyTree) -> PyTree:
-    means = jax.tree.map(lambda leaf: leaf[None], (mean, rival_mean))
-    return jax.tree.map(lambda leaf: leaf[0], model.discretisation_variance(*means))

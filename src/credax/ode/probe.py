@@ -27,12 +27,12 @@ class Probe(NamedTuple):
     peak: Array
 
     def after(
-        self, tangent: Any, outcome: Outcome, judgement: Judgement, rtol: Array
+        self, tangent: Any, outcome: Outcome, judgement: Judgement, problem: Problem
     ) -> tuple["Probe", Array]:
         """The probe after a step with these derivatives, and that step's error."""
-        magnitude = outcome.magnitude[0]
+        magnitude, rtol = problem.gauge(outcome.magnitude[0]), problem.tolerance.rtol
         allowed = judgement.allowed[0] + rtol * (magnitude + 1e-3 * self.peak)
-        errors = abs(outcome.report.correction[0]) / (SLACK * allowed)
+        errors = problem.gauge(abs(outcome.report.correction[0])) / (SLACK * allowed)
         # A derivative that does not exist must not stop the solve.
         error = jnp.where(errors < jnp.inf, errors, 0).max()
         return Probe(tangent, jnp.maximum(self.peak, magnitude)), error

@@ -29,6 +29,9 @@ class Problem:
     agenda: Agenda | None = None  # None if the solution is smooth throughout
     dtmax: Array | None = None
 
+    def gauge(self, y: Array) -> Array:
+        return self.stepper.gauge(self.system, y)
+
     @property
     def phases(self) -> tuple[Jacobian, ...]:
         """The kinds of step that may be taken, the first one first."""

@@ -49,8 +49,10 @@ def restart(problem: Problem, direction: Problem | None, cursor: Cursor) -> Curs
 
     y = crossing(fixed, answer, 0.0)
     slope = onward.rate(t, y)
-    scale = cursor.scale._replace(peak=jnp.maximum(cursor.scale.peak, abs(y)))
-    size = control.first_step(fixed, scale, slope, t)
+    scale = cursor.scale._replace(
+        peak=jnp.maximum(cursor.scale.peak, abs(fixed.gauge(y)))
+    )
+    size = control.first_step(fixed, scale, fixed.gauge(slope), t)
 
     def passed(problem: Problem, state: Any) -> Any:
         system = new.confine(problem.system)

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -89,10 +89,21 @@ class Reading(NamedTuple):
     change: Array  # roughly the slope, times the step
     rounding: Array | float = 0.0  # the loop adds this
     backward: Any = None  # a smoother's state at the last reading, given this one's
+    space: Array | None = None  # the standard deviation of a grid's error
 
 
 class Stepper(eqx.Module):
-    method: Any  # a Method
+    method: Any  # a Formula
+
+    # Whether the loop should measure the field's rounding, for each entry of the state.
+    measures_noise: ClassVar[bool] = True
+    # If so, a reading's `backward` is vectors: two of which the errors are random
+    # multiples, and the size of their independent rest. Their squares add up to one.
+    knows_shapes: ClassVar[bool] = False
+
+    def gauge(self, system: System, y: Array) -> Array:
+        """The numbers that tolerances apply to, and that outcomes hold."""
+        return y
 
     @abc.abstractmethod
     def start(self, system: System, t: Array, y: Array, size: Array) -> Any:
@@ -136,7 +147,9 @@ class Stepper(eqx.Module):
 
 
 def choose(condition: Array, first: Tree, second: Tree) -> Tree:
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), first, second)
+    return jax.tree.map(
+        lambda a, b: a if a is b else jnp.where(condition, a, b), first, second
+    )
 
 
 def beyond_noise(correction: Array, noise: Array) -> Array:

@@ -8,11 +8,8 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from credax.ode import mass as masses
-from credax.tracing.program import Program, equations
+from credax.tracing.program import Program, has_forward_derivative
 from credax.tracing.pytree import pytree, static
-
-# These have no forward derivative.
-OPAQUE = frozenset({"custom_vjp_call", "pure_callback", "io_callback", "ffi_call"})
 
 
 @pytree
@@ -30,14 +27,17 @@ class System:
 
     @jax.jit
     def __call__(self, elapsed: Array, y: Array) -> Array:
-        direction = self.direction
+        return self.direction * self.field(self.seen_time(elapsed), y)
+
+    def seen_time(self, elapsed: Array) -> Array:
+        """The time that the field is given."""
         if self.window is not None:
             inside = stop_gradient(jnp.clip(elapsed, *self.window))
             elapsed = inside + (elapsed - stop_gradient(elapsed))
         t = self.time(elapsed)
         # Rounding must not carry t past the end, where the field may not be defined.
-        t -= stop_gradient(jnp.where(direction * (t - self.t1) > 0, t - self.t1, 0))
-        return direction * self.field(t, y)
+        beyond = jnp.where(self.direction * (t - self.t1) > 0, t - self.t1, 0)
+        return t - stop_gradient(beyond)
 
     def rate(self, elapsed: Array, y: Array) -> Array:
         """The state's derivative, which is the field unless there is a mass matrix."""
@@ -76,5 +76,4 @@ class System:
 
     @property
     def is_differentiable(self) -> bool:
-        steps = equations(self.field.recipe.jaxpr)
-        return not any(step.primitive.name in OPAQUE for step in steps)
+        return has_forward_derivative(self.field.recipe)

@@ -22,6 +22,7 @@ PATIENCE = 5000
 class Scale(NamedTuple):
     """What the solve has learned about each component's size."""
 
+    atol: Array
     peak: Array
     borrowed: Array  # the largest component's size, for those that start at zero
     # One that rises from zero as a power of time has no scale of its own until it slows.
@@ -59,7 +60,9 @@ class Tolerance(NamedTuple):
         largest = jnp.abs(y).max()
         largest = jnp.where(largest > 0, largest, jnp.where(reach > 0, reach, 1))
         zero = jnp.zeros_like(y)
-        scale = Scale(abs(y), jnp.where(y == 0, largest, 0), y == 0, zero, zero, zero)
+        scale = Scale(
+            self.atol, abs(y), jnp.where(y == 0, largest, 0), y == 0, zero, zero, zero
+        )
         return scale._replace(allowed=self._absolute(scale) + self.rtol * abs(y))
 
     def judge(self, scale: Scale, outcome: Outcome, step: Step) -> Judgement:
@@ -82,32 +85,34 @@ class Tolerance(NamedTuple):
 
     def _absolute(self, scale: Scale) -> Array:
         limits = jnp.finfo(scale.peak.dtype)
-        given = jnp.minimum(self.atol, COARSEST * (scale.peak + scale.borrowed))
+        given = jnp.minimum(scale.atol, COARSEST * (scale.peak + scale.borrowed))
         unknown = jnp.where(scale.rising, scale.borrowed, 0)
         # What has dwindled may grow again, so it keeps its digits far below its peak.
         negligible = limits.eps**2 * scale.peak + limits.eps**0.5 * unknown
-        atol = jnp.where(self.atol > 0, given, self.rtol * negligible)
+        atol = jnp.where(scale.atol > 0, given, self.rtol * negligible)
         return atol + limits.tiny / limits.eps
 
 
 def learn(
     scale: Scale,
-    system: System,
+    system: System | None,
     outcome: Outcome,
     judgement: Judgement,
     t: Array,
     size: Array,
     attempts: Array,
 ) -> Scale:
-    """The scale after a step of this size that ended at `t`."""
+    """The scale after a step of this size that ended at `t`. `system` is for its noise."""
     y, change = outcome.y[-1], outcome.change[-1]
     rising = scale.rising & (t * abs(change) >= 0.75 * size * abs(y))
     faint = scale.peak < 1e3 * jnp.finfo(y.dtype).eps * scale.borrowed
-    slope_noise = jax.lax.cond(
-        attempts % 8 == 0,
-        lambda: jnp.maximum(_noise(system, t, y, attempts), scale.slope_noise / 4),
-        lambda: scale.slope_noise,
-    )
+    slope_noise = scale.slope_noise
+    if system is not None:
+        slope_noise = jax.lax.cond(
+            attempts % 8 == 0,
+            lambda: jnp.maximum(_noise(system, t, y, attempts), scale.slope_noise / 4),
+            lambda: scale.slope_noise,
+        )
     return scale._replace(
         peak=jnp.maximum(scale.peak, abs(y)),
         rising=rising | (faint & (attempts > PATIENCE)),

@@ -76,7 +76,7 @@ def pose_uncertain(
         invariants=options.invariants,
         max_events=logged or None,
     )
-    y0 = f.start(y0) if is_model and callable(y0) else y0
+    y0 = f.start(y0) if is_model else y0
     shifted = trace(
         _Shifted(f, y0, times[np.array([0, -1])], args, shared),
         np.zeros(sum(sizes), dtype),
@@ -146,7 +146,7 @@ class _Shifted:
             )
 
         y0, args = jax.tree.map(shifted, (self.y0, self.args), is_leaf=_is_gaussian)
-        return pose(self.f, y0, self.ts, args, self.options, with_rival=False)[0]
+        return pose(self.f, y0, self.ts, args, self.options, with_grid_error=False)[0]
 
 
 def _process(f: Any, y0: Any, std: PyTree | None, cov: Any) -> Array:

@@ -1,49 +1,189 @@
 """Boundary conditions."""
 
-from typing import Any
+import enum
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import PyTree
 
-from credax.gauss.checks import as_real_tree
+from credax.gauss.checks import is_traced
+from credax.ode.inputs import as_state
 
 
-class Dirichlet(eqx.Module):
-    """Fixes the solution at an end of the grid.
+class Gives(enum.IntEnum):
+    """What a condition determines on its side."""
 
-    Args:
-        value: A number, which may be traced, or a function `value(t, x, args)` of the
-            time, the end's position and the PDE's `args`. For several fields, one
-            number serves them all, or a pytree like the state gives one for each.
-    """
+    VALUE = 0
+    SLOPE = 1
+    CURVATURE = 2
+    FLUX = 3
 
+
+class Condition(eqx.Module):
+    """What holds on one side. Join two with `&`, for a fourth derivative."""
+
+    def __and__(self, other: "Condition") -> "Condition":
+        if not isinstance(other, Condition):
+            return NotImplemented
+        return _Joint((*self.parts, *other.parts))
+
+    @property
+    def parts(self) -> tuple["Single", ...]:
+        return ()
+
+
+class Single(Condition):
     value: Any
+    gives: ClassVar[Gives]
 
     def __init__(self, value: Any) -> None:
-        self.value = value if callable(value) else as_real_tree(value, "value")
+        self.value = _checked(value, "value")
 
-    def column(self, t: ArrayLike, x: float, args: Any, fields: PyTree) -> PyTree:
-        """The value at `x` of each of `fields`, with a node axis of length one."""
-        value = self.value(t, x, args) if callable(self.value) else self.value
-        value = as_real_tree(value, "value")
-        if jax.tree.structure(value) == jax.tree.structure(0):
-            value = jax.tree.map(lambda _: value, fields)
+    @property
+    def parts(self) -> tuple["Single", ...]:
+        return (self,)
 
-        def shaped(value: Array, field: Array) -> Array:
-            return jnp.broadcast_to(value, field.shape[:-1])[..., None]
+    @property
+    def is_zero(self) -> bool:
+        """Whether the value is known to be."""
+        leaves = jax.tree.leaves(self.value)
+        return all(isinstance(x, np.ndarray) and not x.any() for x in leaves)
 
+    def data(self, where: tuple, fields: PyTree) -> list[tuple[Array, ...]]:
+        """For each leaf of `fields`, given the arguments of a function of the side."""
+        return [(value,) for value in _on_side(self.value, "value", where, fields)]
+
+
+class Dirichlet(Single):
+    """Fixes the solution on a side.
+
+    Args:
+        value: A number, which may be traced, an array along the side, or a function
+            `value(t, x, args)` of the time, the position and the PDE's `args`; in two
+            dimensions `value(t, x, y, args)`, and so on. For several fields, one value
+            serves them all, or a pytree like the state gives one for each.
+    """
+
+    gives: ClassVar[Gives] = Gives.VALUE
+
+
+class Neumann(Single):
+    """Fixes the outward derivative, which at a low end is minus that along the axis.
+
+    Args:
+        value: As for `Dirichlet`.
+    """
+
+    gives: ClassVar[Gives] = Gives.SLOPE
+
+
+class Curvature(Single):
+    """Fixes the second derivative across a side, as at the hinge of a beam.
+
+    Args:
+        value: As for `Dirichlet`.
+    """
+
+    gives: ClassVar[Gives] = Gives.CURVATURE
+
+
+class Flux(Single):
+    """Fixes how much of the field flows in, for each unit of time and of the side.
+
+    The flux is all that stands inside the outermost derivatives of the field's rate.
+
+    Args:
+        value: As for `Dirichlet`.
+    """
+
+    gives: ClassVar[Gives] = Gives.FLUX
+
+
+class Robin(Single):
+    """Fixes `a` u + `b` ∂u/∂n, where n points outward.
+
+    Args:
+        a: Like `value`.
+        b: Like `value`, and never zero.
+        value: As for `Dirichlet`.
+    """
+
+    a: Any
+    b: Any
+    gives: ClassVar[Gives] = Gives.SLOPE
+
+    def __init__(self, a: Any, b: Any, value: Any) -> None:
+        self.a, self.b = _checked(a, "a"), _checked(b, "b")
+        self.value = _checked(value, "value")
+        if not callable(b) and not is_traced(b):
+            if not all(np.all(leaf) for leaf in jax.tree.leaves(self.b)):
+                raise ValueError("A Robin `b` must not be zero. Use Dirichlet there.")
+
+    def data(self, where: tuple, fields: PyTree) -> list[tuple[Array, ...]]:
+        """The outward slope is the first, less the second times the field."""
+        named = {"a": self.a, "b": self.b, "value": self.value}
+        each = (_on_side(given, name, where, fields) for name, given in named.items())
+        return [(value / b, a / b) for a, b, value in zip(*each, strict=True)]
+
+
+class Free(Condition):
+    """No condition: for an outflow, or a field whose derivatives do not appear."""
+
+
+class Velocity(Single):
+    """The rate at which the `Dirichlet` condition in `value` moves."""
+
+    gives: ClassVar[Gives] = Gives.VALUE
+
+    def __init__(self, fixed: Single) -> None:
+        self.value = fixed
+
+    def data(self, where: tuple, fields: PyTree) -> list[tuple[Array, ...]]:
+        t, *rest = where
+        at = lambda t: self.value.data((t, *rest), fields)  # noqa: E731
+        return jax.jvp(at, (t,), (jnp.ones_like(t),))[1]
+
+
+class _Joint(Condition):
+    each: tuple[Single, ...]
+
+    @property
+    def parts(self) -> tuple[Single, ...]:
+        return self.each
+
+
+def _checked(value: Any, name: str) -> Any:
+    return value if callable(value) else as_state(value, name)[0]
+
+
+def _on_side(given: Any, name: str, where: tuple, fields: PyTree) -> list[Array]:
+    """`fields` has the shapes that are wanted."""
+    if callable(given):
         try:
-            return jax.tree.map(
-                lambda value, field: shaped(value, field).astype(field.dtype),
-                value,
-                fields,
+            given = as_state(given(*where), name)[0]
+        except TypeError as error:
+            place = ", ".join("xyz"[: len(where) - 2])
+            error.add_note(
+                f"A boundary `{name}` is called as {name}(t, {place}, args)."
             )
-        except ValueError:
-            raise ValueError(
-                "A Dirichlet `value` must be one number, or one for each field, but "
-                f"has shape {jax.tree.map(jnp.shape, value)}. For different ends, "
-                "give `bc=(Dirichlet(low), Dirichlet(high))`."
-            ) from None
+            raise
+    if jax.tree.structure(given) == jax.tree.structure(0):
+        given = jax.tree.map(lambda _: given, fields)
+
+    def shaped(value: Array, field: Any) -> Array:
+        if jnp.iscomplexobj(value) > jnp.iscomplexobj(field):
+            raise TypeError(f"A boundary `{name}` is complex. Make `y0` complex too.")
+        return jnp.broadcast_to(value, field.shape).astype(field.dtype)
+
+    try:
+        return jax.tree.leaves(jax.tree.map(shaped, given, fields))
+    except ValueError:
+        wanted, shapes = (jax.tree.map(jnp.shape, x) for x in (fields, given))
+        raise ValueError(
+            f"A boundary `{name}` must be one number, or have shape {wanted}, but has "
+            f"shape {shapes}. For different ends, give `bc=(low, high)`."
+        ) from None

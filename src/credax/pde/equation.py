@@ -1,5 +1,6 @@
-"""A PDE on a grid, as a system of ODEs for the nodes that no boundary fixes."""
+"""A PDE as users write it."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -8,18 +9,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.errors import JAXTypeError
+from jax.tree_util import Partial
 from jaxtyping import ArrayLike, PyTree
 
-from credax.gauss import Gaussian
-from credax.gauss.checks import as_real_tree
+from credax.ode.forms import SecondOrder
+from credax.ode.inputs import like, written_in_jax
+from credax.ode.method import Formula
 from credax.ode.model import Model
-from credax.pde.boundary import Dirichlet
+from credax.ode.stepper import Stepper
 from credax.pde.grid import Grid
-from credax.pde.starts import averaged, displaced
-
-# One-sided fourth-order differences for a second derivative span this many nodes.
-_RIVAL_POINTS = 6
+from credax.pde.lines import Lines
+from credax.pde.methods import Exponential, GridMethod, suited
+from credax.pde.plan import Plan, fixed_ends, free_nodes
+from credax.pde.sides import Assigned, assigned, is_for_all_fields, rules
+from credax.pde.starts import on_nodes, start_error
+from credax.pde.triplets import Triplets
+from credax.pde.well_posed import check_conditions
+from credax.tracing.program import Program, has_forward_derivative, trace
 
 
 class PDE(Model):
@@ -27,24 +33,25 @@ class PDE(Model):
 
     Args:
         rhs: Gets the solution at every node, and returns its rate of change there.
-            `u` is an array, or a pytree of arrays, with the nodes along the last axis.
+            `u` is an array, or a pytree of arrays, with the nodes along the last axes.
+            For d²u/dt², give `SecondOrder(rhs)` with `rhs(t, u, v, grid, args)`.
         grid: The nodes, and the derivatives that `rhs` takes.
-        bc: One `Dirichlet` for both ends, or `(low, high)`. None on a periodic grid.
-        spatial_error: Whether a solve's `std` includes the error of the grid, at the
-            cost of a second solve. If False, the grid itself is the model, as it
-            always is in a likelihood.
+        bc: One condition for all sides, `(low, high)`, a dictionary of those by axis, or
+            any of these for each field in a pytree like `u`. None on a periodic grid.
+        spatial_error: Whether a solve's `std` includes the error of the grid. If False,
+            the grid itself is the model, as it always is in a likelihood.
     """
 
-    rhs: Callable[[Any, PyTree, Grid, Any], PyTree]
+    rhs: Callable[..., PyTree]
     grid: Grid
-    bc: tuple[Dirichlet, Dirichlet] | None
+    bc: Any
     spatial_error: bool = eqx.field(static=True)
 
     def __init__(
         self,
-        rhs: Callable[[Any, PyTree, Grid, Any], PyTree],
+        rhs: Callable[..., PyTree],
         grid: Grid,
-        bc: Dirichlet | tuple[Dirichlet, Dirichlet] | None = None,
+        bc: Any = None,
         *,
         spatial_error: bool = True,
     ) -> None:
@@ -52,119 +59,135 @@ class PDE(Model):
             raise TypeError("`rhs` must be a function rhs(t, u, grid, args).")
         if not isinstance(grid, Grid):
             raise TypeError("`grid` must be a Grid, such as Grid(x=(0, 1), points=64).")
-        if spatial_error and grid.points < _RIVAL_POINTS:
+        least = max(getattr(axis, "order", 2) for axis in grid.axes) + 4
+        if spatial_error and min(grid.shape) < least:
             raise ValueError(
-                f"The grid's error cannot be judged from {grid.points} nodes. Use "
-                f"`points={_RIVAL_POINTS}` or more, or `spatial_error=False`."
+                f"The grid's error cannot be judged from {min(grid.shape)} nodes. Use "
+                f"`points={least}` or more, or `spatial_error=False`."
             )
-        self.rhs = rhs
-        self.grid = grid
-        self.bc = _checked_ends(bc, grid)
+        if is_for_all_fields(bc):
+            assigned(bc, grid, 0, False)
+        self.rhs, self.grid, self.bc = rhs, grid, bc
         self.spatial_error = spatial_error
 
     def __call__(self, t: ArrayLike, unknowns: PyTree, args: Any) -> PyTree:
-        state = self.expand(t, unknowns, args)
-        try:
-            rate = self.rhs(t, state, self.grid, args)
-        except TypeError as error:
-            error.add_note("A PDE calls `rhs` as rhs(t, u, grid, args).")
-            raise
-        wanted, given = jax.tree.map(jnp.shape, state), jax.tree.map(jnp.shape, rate)
-        if given != wanted:
-            raise ValueError(
-                f"`rhs` must return a rate for every node, of shape {wanted} like `u`, "
-                f"not {given}."
-            )
-        return self.restrict(rate)
+        lines = self._lines(t, unknowns, args)
+        layout = lines.plan.layout
+        return layout.unflatten(lines(jnp.asarray(t), layout.flatten(unknowns)))
 
     def start(self, y0: Any) -> PyTree:
-        points = self.grid.points
-        if isinstance(y0, Gaussian):
-            state = y0.mean
-        else:
-            y0 = state = jax.tree.map(
-                lambda field: (
-                    field if field.ndim else field * np.ones(points, field.dtype)
-                ),
-                as_real_tree(y0(self.grid.x) if callable(y0) else y0, "y0"),
-            )
-        if any(field.shape[-1:] != (points,) for field in jax.tree.leaves(state)):
-            raise ValueError(
-                f"`y0` must have one entry for each of the {points} nodes of `grid.x` "
-                f"along its last axis, but has shape {jax.tree.map(jnp.shape, state)}."
-            )
-        return y0
+        state = on_nodes(y0, self.grid, self.grid.coordinates)
+        return SecondOrder.pair(state) if self._is_pair else state
 
     def restrict(self, state: PyTree) -> PyTree:
-        if self.bc is None:
-            return state
-        return jax.tree.map(lambda field: field[..., 1:-1], state)
+        leaves, structure = jax.tree.flatten(state)
+        found, rank = rules(self._conditions(state)), len(self.grid.axes)
+        ends = (fixed_ends(found, leaf, rank) for leaf in range(len(leaves)))
+        return jax.tree.unflatten(structure, map(free_nodes, leaves, ends))
 
     def expand(self, t: ArrayLike, unknowns: PyTree, args: Any) -> PyTree:
-        if self.bc is None:
-            return unknowns
-        low, high = (
-            end.column(t, x, args, unknowns)
-            for end, x in zip(self.bc, self.grid.bounds, strict=True)
-        )
-        return jax.tree.map(
-            lambda *parts: jnp.concatenate(parts, axis=-1), low, unknowns, high
-        )
+        return self._lines(t, unknowns, args).state(jnp.asarray(t), unknowns)
 
     def coordinates(self) -> Mapping[str, np.ndarray]:
-        return {"x": self.grid.positions()}
+        return {name: self.grid.positions(name) for name in self.grid.names}
 
-    def rival(self) -> "PDE | None":
-        if not self.spatial_error:
-            return None
-        return _Rival(self.rhs, self.grid.sharpened(), self.bc, spatial_error=False)
-
-    def discretisation_variance(self, mean: PyTree, rival_mean: PyTree) -> PyTree:
-        def variance(field: Array, rival: Array) -> Array:
-            # The gap estimates the error. Its neighbours bridge its zero crossings.
-            gap = (field - rival) ** 2
-            nearby = sum(jnp.roll(gap, shift, axis=-1) for shift in (-2, -1, 1, 2)) / 4
-            total = gap + nearby
-            return total if self.bc is None else total.at[..., [0, -1]].set(0)
-
-        return jax.tree.map(variance, mean, rival_mean)
-
-
-class _Rival(PDE):
-    """Two orders more accurate, in its differences and in its reading of the start."""
-
-    def start(self, y0: Any) -> PyTree:
-        nodal = super().start(y0)
-
-        def read(mean: PyTree) -> PyTree:
-            return jax.tree.map(lambda u: displaced(u, self.grid), mean)
-
-        if isinstance(y0, Gaussian):
-            return eqx.tree_at(lambda start: start.mean, y0, read(y0.mean))
-        if not callable(y0):
-            return read(nodal)
-        try:
-            smooth = averaged(lambda x: PDE.start(self, y0(x)), self.grid)
-        except JAXTypeError:  # NumPy code, which cannot be traced
-            return read(nodal)
-        # The start need not be defined at an end that the boundary overwrites.
-        return jax.tree.map(
-            lambda a, b: jnp.where(jnp.isfinite(a), a, b), smooth, nodal
+    def programs(
+        self, t: Array, state: PyTree, args: Any, y0: Any
+    ) -> tuple[Program, Program]:
+        lines = self._lines(t, state, args)
+        expand = trace(Partial(Lines.state, lines), t, lines.plan.unknowns)
+        if y0 is None or not self.spatial_error:
+            return lines, expand
+        error = start_error(
+            tuple(y0) if self._is_pair and not callable(y0) else y0, state, lines.plan
         )
+        return Lines(
+            lines.numbers, lines.literals, lines.recipe, lines.plan, error
+        ), expand
+
+    def stepper(self, field: Program, method: Formula | None) -> Stepper:
+        assert isinstance(field, Lines)
+        if isinstance(method, GridMethod):
+            return Triplets(method)
+        return _default_stepper(field.plan, has_forward_derivative(field.recipe))
+
+    @property
+    def _is_pair(self) -> bool:
+        return isinstance(self.rhs, SecondOrder)
+
+    def _conditions(self, state: PyTree) -> list[Assigned]:
+        return assigned(self.bc, self.grid, state, self._is_pair)
+
+    def _lines(self, t: Any, fields: PyTree, args: Any) -> Lines:
+        """For a state with the leading axes of `fields`, in the precision of `t`."""
+        t, shape = jax.ShapeDtypeStruct((), jnp.result_type(t)), self.grid.shape
+
+        def whole(field: Any) -> jax.ShapeDtypeStruct:
+            dtype = np.promote_types(t.dtype, "F" if jnp.iscomplexobj(field) else "f")
+            return jax.ShapeDtypeStruct(field.shape[: -len(shape)] + shape, dtype)
+
+        state = jax.tree.map(whole, fields)
+        if self._is_pair:
+            SecondOrder.check(state)
+        law = trace(Partial(_law, self, args), t, state)
+        meshes = {
+            id(x): dim for dim, x in enumerate(self.grid.coordinates, -len(shape))
+        }
+        coordinates = tuple(meshes.get(id(number)) for number in law.numbers)
+        plan = _plan(law.recipe, self.grid, rules(self._conditions(state)), coordinates)
+        return Lines(law.numbers, law.literals, law.recipe, plan)
 
 
-def _checked_ends(bc: Any, grid: Grid) -> tuple[Dirichlet, Dirichlet] | None:
-    if grid.periodic:
-        if bc is not None:
-            raise ValueError("A periodic grid has no ends. Leave out `bc`.")
-        return None
-    ends = tuple(bc) if isinstance(bc, tuple | list) else (bc, bc)
-    if len(ends) != 2:
-        raise ValueError(f"`bc` must be one condition or (low, high), not {len(ends)}.")
-    for side, end in zip(("low", "high"), ends, strict=True):
-        if not isinstance(end, Dirichlet):
-            raise ValueError(
-                f"`bc` needs a condition such as Dirichlet(0.0) at the {side} end, "
-                f"not {end!r}. Or make the grid periodic."
-            )
-    return ends[0], ends[1]
+@functools.lru_cache(maxsize=128)
+def _plan(*key: Any) -> Plan:
+    plan = Plan(*key)
+    check_conditions(plan)
+    return plan
+
+
+@functools.lru_cache(maxsize=128)
+def _default_stepper(plan: Plan, has_jacobian: bool) -> Stepper:
+    return Triplets(suited(plan) if has_jacobian else Exponential())
+
+
+def _law(pde: PDE, args: Any, t: Array, state: PyTree) -> tuple[PyTree, list]:
+    """The rates, and the data of each rule with length one across its side."""
+    grid, rank = pde.grid, len(pde.grid.axes)
+    data = []
+    for condition, leaves, dim, end, _ in pde._conditions(state):
+        place = [axis.nodes for axis in grid.axes]
+        place[dim] = place[dim][[-end]]
+        side = [
+            x.squeeze(dim).astype(t.dtype) for x in np.meshgrid(*place, indexing="ij")
+        ]
+        fields = jax.tree.map(
+            lambda k, side=side: jax.ShapeDtypeStruct(
+                jax.tree.leaves(state)[k].shape[:-rank] + side[0].shape,
+                jax.tree.leaves(state)[k].dtype,
+            ),
+            leaves,
+        )
+        with written_in_jax("bc"):
+            each = condition.data((t, *side, args), fields)
+        data += jax.tree.map(functools.partial(jnp.expand_dims, axis=dim), each)
+    return _rates(pde, t, state, args), data
+
+
+def _rates(pde: PDE, t: Array, state: PyTree, args: Any) -> PyTree:
+    rhs, inputs = (
+        (pde.rhs.f, state) if isinstance(pde.rhs, SecondOrder) else (pde.rhs, [state])
+    )
+    try:
+        with written_in_jax("rhs"):
+            rate = rhs(t, *inputs, pde.grid, args)
+    except TypeError as error:
+        names = "u, v" if pde._is_pair else "u"
+        error.add_note(f"A PDE calls `rhs` as rhs(t, {names}, grid, args).")
+        raise
+    try:
+        rate = like(inputs[0], rate, "rhs")
+    except ValueError as error:
+        error.add_note("`rhs` gives a rate for every node.")
+        raise
+    rate = jax.tree.map(lambda x, u: x.astype(u.dtype), rate, inputs[0])
+    return (state[1], rate) if pde._is_pair else rate

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend.core import JaxprEqn, Literal
 
+GRID_OPERATOR = "credax_grid_operator"
 # Primitives that are linear in all of their operands together.
 _LINEAR = frozenset(
     """add add_any broadcast_in_dim complex concatenate conj convert_element_type copy
@@ -117,7 +118,11 @@ def _linear_operands(eqn: JaxprEqn, varying: list[int]) -> Sequence[int]:
     dtypes = [getattr(var.aval, "dtype", bool) for var in eqn.outvars]
     if not all(jnp.issubdtype(dtype, jnp.inexact) for dtype in dtypes):
         return ()
-    if name in _LINEAR or (name == "integer_pow" and eqn.params["y"] == 1):
+    if (
+        name in _LINEAR
+        or name == GRID_OPERATOR
+        or (name == "integer_pow" and eqn.params["y"] == 1)
+    ):
         return range(count)
     if name in PRODUCTS:
         return varying[:1] or (0,)

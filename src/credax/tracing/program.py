@@ -20,6 +20,8 @@ from credax.tracing.powers import cheaper_power
 from credax.tracing.pytree import pytree, static
 
 REMEMBERED_TRACES = 128
+# These have no forward derivative.
+OPAQUE = frozenset({"custom_vjp_call", "pure_callback", "io_callback", "ffi_call"})
 
 
 class Recipe:
@@ -100,6 +102,19 @@ def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
         yield equation
         for inner in jaxprs_in_params(equation.params):
             yield from equations(inner)
+
+
+def bind(equation: JaxprEqn, *operands: Any, **overrides: Any) -> list[Any]:
+    """Its results for these operands."""
+    primitive = equation.primitive
+    params = primitive.get_bind_params(equation.params | overrides)
+    result: Any = primitive.bind(*operands, **params)
+    return result if primitive.multiple_results else [result]
+
+
+@functools.lru_cache(maxsize=REMEMBERED_TRACES)
+def has_forward_derivative(recipe: Recipe) -> bool:
+    return not any(step.primitive.name in OPAQUE for step in equations(recipe.jaxpr))
 
 
 def _own(value: Any) -> Any:

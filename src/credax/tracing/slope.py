@@ -13,6 +13,7 @@ from jax import Array
 from jax.core import Tracer
 
 from credax.tracing.affine import PRODUCTS, Graph, Node, Step
+from credax.tracing.program import bind
 
 # Beyond this many, terms are summed, so that tracing stays quick.
 _MAX_TERMS = 6
@@ -68,16 +69,9 @@ def _needed(graph: Graph) -> list[Step]:
     return steps[::-1]
 
 
-def _bind(step: Step, *operands: Any, **overrides: Any) -> list[Array]:
-    primitive = step.eqn.primitive
-    params = primitive.get_bind_params(step.eqn.params | overrides)
-    result: Any = primitive.bind(*operands, **params)
-    return result if primitive.multiple_results else [result]
-
-
 def _evaluate(step: Step, terms: dict[Node, list[Term]]) -> None:
     """Give values to the outputs of a step that y does not reach."""
-    values = _bind(step, *(node.value for node in step.inputs))
+    values = bind(step.eqn, *(node.value for node in step.inputs))
     for node, value in zip(step.outputs, values, strict=True):
         node.value = value
     # A gather may fill in a constant, which no scale multiplies.
@@ -138,9 +132,11 @@ def _apply(step: Step, given: dict[int, Array]) -> list[Array]:
             operands.append(node.value)
         axes.append(0 if position in given and node.dependence.on_y else None)
     if 0 not in axes:
-        return _bind(step, *operands)
+        return bind(step.eqn, *operands)
     overrides = {"fill_value": 0} if step.eqn.primitive.name == "gather" else {}
-    return jax.vmap(lambda *xs: _bind(step, *xs, **overrides), tuple(axes))(*operands)
+    return jax.vmap(lambda *xs: bind(step.eqn, *xs, **overrides), tuple(axes))(
+        *operands
+    )
 
 
 def _product(left: Array | None, right: Array | None) -> Array | None:

@@ -39,8 +39,8 @@ class Switch(NamedTuple):
 
 
 def has_switches(program: Program) -> bool:
-    """For a program whose last two inputs are the time and the state."""
-    return _has_switches(program.recipe)
+    """For a program whose inputs are the time and the state."""
+    return _has_switches(program.recipe, len(program.numbers) + len(program.literals))
 
 
 def switches(program: Program, t: Array) -> Switch:
@@ -51,14 +51,15 @@ def switches(program: Program, t: Array) -> Switch:
 
 
 @functools.lru_cache(maxsize=128)
-def _has_switches(recipe: Any) -> bool:
-    types = [variable.aval for variable in recipe.jaxpr.invars[:-1]]
+def _has_switches(recipe: Any, numbers: int) -> bool:
+    types = [variable.aval for variable in recipe.jaxpr.invars[: numbers + 1]]
     return bool(jax.eval_shape(functools.partial(_in_program, recipe.jaxpr), types))
 
 
 def _in_program(jaxpr: Jaxpr, values: list[Any]) -> list[Switch]:
     *numbers, t = values
-    inputs = [*(Known(number, False) for number in numbers), Known(t, True), None]
+    state = [None] * (len(jaxpr.invars) - len(values))
+    inputs = [*(Known(number, False) for number in numbers), Known(t, True), *state]
     found: list[Switch] = []
     _walk(jaxpr, inputs, found.append)
     return found

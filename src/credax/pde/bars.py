@@ -1,0 +1,97 @@
+"""From the gaps between a PDE's solutions to its error bars."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+
+from credax.gauss.roots import safe_sqrt
+from credax.gauss.small import norm
+from credax.pde.differences import Differences
+from credax.pde.doubts import nearby
+from credax.pde.plan import Plan
+
+# Once a gap is this share of the field's variation, it no longer tells where the error is.
+ASTRAY, LOST = 0.1, 0.4
+# A spectral error spreads: no node's is taken to be below this share of the typical one.
+SPREAD = 0.3
+BRIDGE = 0.5
+
+
+class Gap(NamedTuple):
+    now: Array
+    change: Array  # over the last step; it bridges a time when the gap vanishes everywhere
+
+    def split(self, plan: Plan) -> list["Gap"]:
+        return list(map(Gap, *map(plan.split, self)))
+
+
+def bars(
+    plan: Plan,
+    mean: Array,
+    in_time: Gap,
+    ratio: float,
+    in_space: Gap | None,
+    lost: Array,
+) -> tuple[Array, Array | None, Array]:
+    """The standard deviations in time and in space, and the shapes of the errors.
+
+    `ratio` is that of the gap in time to the error. The shapes are three vectors whose
+    squares add up to one: the two gaps', and that of what is independent between nodes.
+    """
+    rows = []
+    fields = plan.split(mean)
+    apart = in_space.split(plan) if in_space else [None] * len(fields)
+    for u, gap, other, beyond in zip(fields, in_time.split(plan), apart, lost, strict=True):
+        # Twins that have drifted apart, as in chaos, no longer bound the error.
+        drift = _rms(gap.now) * jnp.minimum(_share(gap.now, u) / LOST, 1) ** 2
+        rounding = 4 * jnp.finfo(mean.dtype).eps * stop_gradient(abs(u).max())
+        time = norm(_local(plan, gap) / ratio, drift, rounding)
+        space = norm(_in_space(plan, other, u), beyond) if other else 0 * time
+        signed = [gap.now / ratio, other.now if other else 0 * u]
+        rows.append([time.astype(u.dtype), space.astype(u.dtype), *_shapes(signed, norm(time, space))])
+    time, space, *shapes = (plan.joined(list(each)) for each in zip(*rows, strict=True))
+    return time, None if in_space is None else space, stop_gradient(jnp.stack(shapes))
+
+
+def _in_space(plan: Plan, gap: Gap, u: Array) -> Array:
+    share = _share(gap.now, u)
+    astray = _rms(gap.now) * jnp.clip((share - ASTRAY) / (LOST - ASTRAY), 0, 1)
+    return norm(_local(plan, gap), astray)
+
+
+def _local(plan: Plan, gap: Gap) -> Array:
+    """Its neighbours bridge the places where a gap changes sign."""
+    size = stop_gradient(jnp.maximum(*(abs(u).max() for u in gap)))
+    now, change = (u / jnp.where(size > 0, size, 1) for u in gap)
+    square = around = (now * now.conj() + BRIDGE**2 * change * change.conj()).real
+    for dim, axis in enumerate(plan.grid.axes, -plan.rank):
+        around = sum(nearby(around, axis, dim, 2)) / 5
+    is_spectral = not all(isinstance(axis, Differences) for axis in plan.grid.axes)
+    return size * safe_sqrt(square + around + is_spectral * SPREAD**2 * square.mean())
+
+
+def _rms(u: Array) -> Array:
+    size = stop_gradient(abs(u).max())
+    unit = u / jnp.where(size > 0, size, 1)
+    return size * safe_sqrt((unit * unit.conj()).real.mean())
+
+
+def _share(gap: Array, u: Array) -> Array:
+    gap, variation = stop_gradient((_rms(gap), _rms(u - u.mean())))
+    return jnp.where(gap < variation, gap / variation, 1)
+
+
+def _shapes(signed: list[Array], std: Array) -> list[Array]:
+    shares = [jnp.where(std > 0, gap / std, 0) for gap in signed]
+    known = norm(*map(abs, shares))
+    # What the gaps leave of the bars has their shape too, except where they vanish.
+    whole = jnp.hypot(known, 0.1)
+    shapes = [
+        *(share / whole for share in shares),
+        (0.1 / whole).astype(signed[0].dtype),
+    ]
+    if jnp.iscomplexobj(signed[0]):
+        return [2**0.5 * shapes[0], 2**0.5 * shapes[1], (1 + 1j) * shapes[2]]
+    return shapes

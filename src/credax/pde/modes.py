@@ -1,0 +1,154 @@
+"""Transforms that make second derivatives diagonal, one axis after another."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from credax.pde.axis import Axis, Staggered
+from credax.pde.differences import Differences
+from credax.pde.stencils import along, padded, part, times
+
+# Up to this many nodes, a matrix product is quicker than a sine or cosine transform.
+LARGEST_QUICK_MATRIX = 160
+LARGEST_EIGENBASIS = 1024
+
+Ends = tuple[bool, bool]  # whether the value is fixed there; else the slope is
+
+
+class Basis(NamedTuple):
+    """For the nodes of a closed axis that are not fixed. Modes are about 1 in size."""
+
+    forward: Callable[[Array, int], Array]
+    backward: Callable[[Array, int], Array]
+    curvature: np.ndarray  # the eigenvalues of the second derivative
+
+
+@functools.lru_cache(maxsize=32)
+def basis(axis: Axis, fixed: Ends) -> Basis | None:
+    """None if there is no real one, or only too large a one."""
+    if isinstance(axis, Differences) and axis.order == 2 and fixed[0] == fixed[1]:
+        if axis.points > LARGEST_QUICK_MATRIX:
+            return _mirrored(axis, fixed[0])
+    if axis.points > LARGEST_EIGENBASIS:
+        return None
+    assert isinstance(axis, Staggered)
+    free = slice(int(fixed[0]), axis.points - fixed[1])
+    with jax.enable_x64(True), jax.core.eval_context():
+        slopes = np.array(axis.to_faces(jnp.eye(axis.points), -1, 1))
+        slopes[:, [0, -1]] *= np.array(fixed)
+        matrix = np.array(axis.from_faces(jnp.asarray(slopes), -1)).T[free, free]
+    values, vectors = np.linalg.eig(matrix)
+    if values.imag.any():
+        return None
+    vectors = vectors.real / abs(vectors).max(axis=0)
+    values = np.where(abs(values) * axis.length**2 < 0.01, 0, values.real)
+    return Basis(
+        functools.partial(times, np.linalg.inv(vectors)),
+        functools.partial(times, vectors),
+        values,
+    )
+
+
+def _mirrored(axis: Axis, is_odd: bool) -> Basis:
+    """Sines or cosines, by the Fourier transform of the field and its mirror image."""
+    cells = axis.points - 1
+
+    def transform(u: Array, dim: int) -> Array:
+        if jnp.iscomplexobj(u):
+            return jax.lax.complex(transform(u.real, dim), transform(u.imag, dim))
+        u = padded(u, 1, 1, dim) if is_odd else u
+        image = jnp.flip(part(u, 1, -1, dim), dim)
+        both = jnp.concatenate([u, -image if is_odd else image], dim)
+        modes = jnp.fft.rfft(both, axis=dim) / 2
+        return part(modes.imag, 1, -1, dim) if is_odd else modes.real
+
+    waves = np.arange(1, cells) if is_odd else np.arange(cells + 1)
+    curvature = -((2 * np.sin(np.pi * waves / (2 * cells)) / axis.spacing) ** 2)
+    return Basis(lambda u, dim: transform(u, dim) * (2 / cells), transform, curvature)
+
+
+@dataclasses.dataclass(frozen=True)
+class Transform:
+    """Between one field's free nodes and its modes, which are its last axes."""
+
+    axes: tuple[Axis, ...]
+    fixed: tuple[Ends, ...]
+    is_complex: bool  # if not, half of the Fourier modes are left out
+
+    @property
+    def exists(self) -> bool:
+        return all(found is not None for found in self._bases.values())
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(len(self._symbol(index, 0)) for index in range(len(self.axes)))
+
+    @property
+    def unit(self) -> float:
+        """The size at the nodes of a mode whose coefficient is one."""
+        return 1 / math.prod(self.shape[dim] for dim in self._rings)
+
+    def forward(self, u: Array) -> Array:
+        for dim, found in self._found:
+            u = found.forward(u, dim)
+        if not self._rings:
+            return u
+        return (jnp.fft.fftn if self.is_complex else jnp.fft.rfftn)(u, axes=self._rings)
+
+    def backward(self, modes: Array) -> Array:
+        if self._rings:
+            inverse = jnp.fft.ifftn if self.is_complex else jnp.fft.irfftn
+            sizes = [self.axes[dim].points for dim in self._rings]
+            modes = inverse(modes, sizes, self._rings)
+        for dim, found in self._found:
+            modes = found.backward(modes, dim)
+        return modes
+
+    def symbol(self, degrees: Sequence[int], dtype: np.dtype) -> Array:
+        """Of a derivative, which is of degree 0 or even along closed axes."""
+        factors = [self._symbol(index, degree) for index, degree in enumerate(degrees)]
+        return self.outer(factors, dtype)
+
+    def outer(self, factors: Sequence[np.ndarray], dtype: np.dtype) -> Array:
+        """The product of a factor for each axis, real if they all are."""
+        rank, result = len(self.axes), jnp.ones([1] * len(self.axes), dtype)
+        for dim, factor in enumerate(factors, -rank):
+            factor = factor[: self.shape[dim]]
+            if factor.imag.any():
+                result *= along(factor.astype(np.promote_types(dtype, "F")), dim, rank)
+            elif (factor != 1).any():
+                result *= along(factor.real.astype(dtype), dim, rank)
+        return result
+
+    def inverse_laplace(self, dtype: np.dtype) -> Array:
+        """Its symbol, which is zero for a constant."""
+        second = 2 * np.eye(len(self.axes), dtype=int)
+        total = sum((self.symbol(row, dtype) for row in second), jnp.zeros((), dtype))
+        return jnp.where(total == 0, 0, 1 / jnp.where(total == 0, 1, total))
+
+    def _symbol(self, index: int, degree: int) -> np.ndarray:
+        dim, axis = index - len(self.axes), self.axes[index]
+        if not axis.periodic:
+            return dict(self._found)[dim].curvature ** (degree // 2)
+        is_halved = dim == self._rings[-1] and not self.is_complex
+        return axis.symbol(degree)[: axis.points // 2 + 1 if is_halved else None]
+
+    @property
+    def _rings(self) -> list[int]:
+        return [dim for dim in range(-len(self.axes), 0) if self.axes[dim].periodic]
+
+    @property
+    def _bases(self) -> dict[int, Basis | None]:
+        closed = (dim for dim in range(-len(self.axes), 0) if dim not in self._rings)
+        return {dim: basis(self.axes[dim], self.fixed[dim]) for dim in closed}
+
+    @property
+    def _found(self) -> list[tuple[int, Basis]]:
+        return [(dim, found) for dim, found in self._bases.items() if found is not None]

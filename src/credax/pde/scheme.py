@@ -1,0 +1,100 @@
+"""What the twins of a PDE solve need of a filter."""
+
+import abc
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array
+from jax.lax import stop_gradient
+
+from credax.pde.evaluation import Settled
+from credax.pde.lines import Lines
+
+
+class Track(NamedTuple):
+    """A filter's mean, with the past that it remembers as a polynomial about now."""
+
+    value: Array
+    history: Array
+    nearness: Array  # 1 / distance to the earlier nodes, in steps; zero for none yet
+
+    def stepped(self, ratio: Array | float) -> Array:
+        """The nearness of all nodes, from the end of a step `ratio` times the last."""
+        older = ratio * self.nearness / (ratio * self.nearness + 1)
+        return jnp.concatenate([jnp.ones(1, older.dtype), older])
+
+
+class Stride(NamedTuple):
+    t: Array  # at its end
+    size: Array  # negative backward in time
+    ratio: Array  # to the last
+    units: Array  # the size of each component
+
+
+class Moved(NamedTuple):
+    track: Track
+    correction: Array
+    is_solved: Array | bool = True
+
+
+class Scheme(abc.ABC):
+    """A filter for one PDE, whose values are vectors in a basis of its choice."""
+
+    def __init__(self, lines: Lines, order: int, settled: Settled) -> None:
+        self.lines, self.plan, self.order = lines, lines.plan, order
+        self.settled = settled
+
+    @abc.abstractmethod
+    def enter(self, flat: Array) -> Array:
+        """From the free nodes."""
+
+    @abc.abstractmethod
+    def leave(self, value: Array) -> Array:
+        """To the free nodes."""
+
+    @abc.abstractmethod
+    def sizes(self, value: Array) -> Array:
+        """Roughly, the largest entry of each component at the nodes."""
+
+    @abc.abstractmethod
+    def settle(self, t: Array, value: Array) -> None:
+        """Evaluate all that a step does once, so that `settled` fills."""
+
+    @abc.abstractmethod
+    def start(self, t: Array, value: Array, size: Array) -> Track: ...
+
+    @abc.abstractmethod
+    def step(
+        self, track: Track, stride: Stride, gap: Track | None
+    ) -> tuple[Moved, Moved | None]:
+        """`gap` is the distance to the rival grid's solution, and takes the same step."""
+
+    @abc.abstractmethod
+    def between(
+        self, track: Track, before: Array, size: Array, fraction: Array, steps: int
+    ) -> Array:
+        """Within a stretch of this size that began at `before` and took so many steps."""
+
+    def resting(self, like: Track, value: Array) -> Track:
+        """A track whose past is not known."""
+        return Track(value, jnp.zeros_like(like.history), like.nearness)
+
+    def frozen(self) -> Self:
+        """With no derivative, for the gap: its NaN must not reach the solution's."""
+        lines, settled = stop_gradient((self.lines, self.settled))
+        return type(self)(lines, self.order, settled)
+
+    def turn(self, value: Array, size: Array) -> Array | float:
+        """How far exact linear terms carry the solution past what a step looks at."""
+        return 0.0
+
+
+def largest(fields: list[Array]) -> Array:
+    def size(u: Array) -> Array:
+        return (
+            jnp.maximum(size(u.real), size(u.imag))
+            if jnp.iscomplexobj(u)
+            else abs(u).max()
+        )
+
+    return jnp.stack([size(u) for u in fields])

@@ -1,0 +1,61 @@
+"""The coefficients of a PDE's derivatives, and the upwinding that its speeds call for."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from credax.pde.differences import Volumes
+from credax.pde.evaluation import Evaluation, Place
+from credax.pde.expression import Kind, On
+
+# The speed of a system is the size of its matrix's power of 2 ** this, at the root.
+SQUARINGS = 4
+
+
+def coefficients(values: Evaluation, source: int, dim: int, degree: int) -> list[Array]:
+    """What each rate holds, at each node, of one derivative of one component."""
+    plan = values.plan
+    slopes = [
+        x
+        for x in plan.graph
+        if x.kind == Kind.DERIVATIVE and x.detail.dim == dim and On.STATE in x.on
+    ]
+    changes = {plan.components[source].state: jnp.ones(())}
+    for _ in range(degree):
+        inside = values.pushed([x.inputs[0] for x in slopes], changes)
+        changes = dict(zip(slopes, inside, strict=True))
+    return values.pushed(plan.rates, changes)
+
+
+def upwinding(values: Evaluation) -> list[Array | float]:
+    """What turns the mean of the fluxes beside each face into Rusanov's flux."""
+    plan = values.plan
+    total: list[Array | float] = [0.0] * len(plan.components)
+    for dim, axis in enumerate(values.axes, -plan.rank):
+        carried = plan.carried(dim)
+        if not isinstance(axis, Volumes) or not carried:
+            continue
+        columns = [coefficients(values, source, dim, 1) for source in carried]
+        matrix = jnp.array([[column[row] for column in columns] for row in carried])
+        speed = axis.larger_beside_faces(_spectral_radius(matrix), dim)
+        for row in carried:
+            state = plan.components[row].state
+            jump = values.at(state, Place(dim, 1)) - values.at(state, Place(dim, -1))
+            total[row] += axis.from_faces(speed * jump / 2, dim)
+    return total
+
+
+def _spectral_radius(matrix: Array) -> Array:
+    """By Gelfand's formula, for a matrix at each node. It errs upward, which is safe."""
+    if len(matrix) == 1:
+        return abs(matrix[0, 0])
+
+    def square(power: Array, size: Array) -> Array:
+        unit = power / jnp.where(size > 0, size, 1)[None, None]
+        return (unit[:, :, None] * unit[None]).sum(axis=1)
+
+    radius = size = abs(matrix).sum(axis=1).max(axis=0)
+    for count in range(1, SQUARINGS + 1):
+        matrix = square(matrix, size)
+        size = abs(matrix).sum(axis=1).max(axis=0)
+        radius *= jnp.where(size > 0, jnp.where(size > 0, size, 1) ** 0.5**count, 0)
+    return radius
