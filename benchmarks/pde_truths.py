@@ -157,19 +157,9 @@ class Semilinear:
         return converged(approximate, fine, rough)
 
     def etdrk4(self, modes, u0, h, steps, saves):
-        """Cox and Matthews' method, with Kassam and Trefethen's contour means."""
+        """Cox and Matthews' method: the values after every `steps` steps of h."""
         rate = h * self.linear(modes)
-        z = rate[..., None] + np.exp(2j * np.pi * (np.arange(32) + 0.5) / 32)
-        growth = np.exp(z)
-        half, first, middle, last = (
-            h * np.mean(weight, axis=-1)
-            for weight in (
-                (np.exp(z / 2) - 1) / z,
-                (growth * (4 - 3 * z + z**2) - 4 - z) / z**3,
-                2 * (growth * (z - 2) + 2 + z) / z**3,
-                (growth * (4 - z) - 4 - 3 * z - z**2) / z**3,
-            )
-        )
+        half, first, middle, last = h * etdrk4_weights(rate)
         decay, half_decay = np.exp(rate), np.exp(rate / 2)
         v, saved = modes.of(u0), []
         for _ in range(saves):
@@ -179,11 +169,24 @@ class Semilinear:
                 at_a = self.nonlinear(a, modes)
                 at_b = self.nonlinear(half_decay * v + half * at_a, modes)
                 at_c = self.nonlinear(half_decay * a + half * (2 * at_b - at_v), modes)
-                v = decay * v + first * at_v + middle * (at_a + at_b) + last * at_c
+                v = decay * v + first * at_v + 2 * middle * (at_a + at_b) + last * at_c
             saved.append(modes.values(v))
             # Rounding seeds modes that no real field has, and they may be unstable.
             v = modes.of(saved[-1])
         return np.array(saved)
+
+
+def etdrk4_weights(rate):
+    """By Kassam and Trefethen's means over a circle, which avoid cancellation."""
+    z = rate[..., None] + np.exp(2j * np.pi * (np.arange(32) + 0.5) / 32)
+    growth = np.exp(z)
+    weights = [
+        (np.exp(z / 2) - 1) / z,
+        (growth * (4 - 3 * z + z**2) - 4 - z) / z**3,
+        (growth * (z - 2) + 2 + z) / z**3,
+        (growth * (4 - z) - 4 - 3 * z - z**2) / z**3,
+    ]
+    return np.mean(weights, axis=-1)
 
 
 def _interpolated(u, ends, x):
