@@ -73,6 +73,8 @@ class Job(NamedTuple):
             moments = _masked(
                 self.problem, ts, loop.read_kept(self.problem, kept, ts), ending
             )
+        if self.expand is not None:
+            moments = moments._replace(ending=_on_grid(moments.ending))
         solver = self._spread(ts, moments.mean, moments.std)
         answer = Answer(
             self.state(ts, moments.mean), {"solver": solver}, moments.ending, search
@@ -185,6 +187,14 @@ def _masked(problem: Problem, ts: Array, reading: Reading, ending: Ending) -> Mo
     known = ((elapsed >= 0) & (elapsed <= ending.reached) & started)[:, None]
     rows = reading.mean, norm(reading.std, reading.rounding), reading.space
     return Moments(*jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), rows), ending)
+
+
+def _on_grid(ending: Ending) -> Ending:
+    """Once under way, a blow-up may be the grid's."""
+    result = ending.result
+    blew_up = (result == Result.step_too_small) | (result == Result.field_not_finite)
+    blew_up &= ending.reached > 0
+    return ending._replace(result=Result.where(blew_up, Result.grid_blew_up, result))
 
 
 def _norm_or_nan(*parts: Array) -> Array:

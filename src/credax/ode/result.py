@@ -52,6 +52,11 @@ class Result(eqx.Enumeration):
         "The grid's own error is larger than the request. Use more `points`, or "
         "`spatial_error=False` to ask only for the error in time."
     )
+    grid_blew_up = (
+        "The solution on this grid blows up, or `rhs` returned NaN or infinity. If the "
+        "PDE's own solution is finite, the grid is too coarse for a front: use more "
+        '`points`, or write transport as in grid.dx(u**2 / 2) with `method="volumes"`.'
+    )
     inputs_failed = (
         "The solve fails for more than 0.1% of the values of the Gaussian inputs, though "
         "not at their mean. Narrow them, make the logarithm of a positive number Gaussian, "

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+from typing import ClassVar
 
 import numpy as np
 from jax import Array
@@ -13,6 +14,11 @@ class Axis(abc.ABC):
     high: float
     points: int
     periodic: bool
+
+    # The error bars are this many times the gap to the rival, and at no node below this
+    # share of the typical gap.
+    widening: ClassVar[float] = 1.0
+    spread: ClassVar[float] = 0.0
 
     @property
     def length(self) -> float:

@@ -13,10 +13,13 @@ def banded_solver(matrix: Linear, like: Array, reach: int) -> Linear:
     """For a matrix with `reach` diagonals on each side of its main one."""
     size, width = len(like), 2 * reach + 1
     # Columns this far apart share no row, so one product shows them all.
-    combs = jnp.arange(size)[None] % width == np.arange(width)[:, None]
+    columns = np.arange(size)[None] + np.arange(-reach, reach + 1)[:, None]
+    colours = (columns % width).astype(np.int8)
+    combs = colours[reach, None] == np.arange(width)[:, None]
     products = jax.vmap(matrix)(combs.astype(like.dtype))
-    columns = jnp.arange(size)[None] + np.arange(-reach, reach + 1)[:, None]
-    diagonals = jnp.take_along_axis(products, columns % width, axis=0)
+    diagonals = jax.lax.select_n(
+        colours, *jnp.broadcast_to(products[:, None], (width, width, size))
+    )
     diagonals = jnp.where((columns >= 0) & (columns < size), diagonals, 0)
     if reach == 1:
         return lambda b: jax.lax.linalg.tridiagonal_solve(*diagonals, b[:, None])[:, 0]

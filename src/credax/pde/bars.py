@@ -8,23 +8,33 @@ from jax.lax import stop_gradient
 
 from credax.gauss.roots import safe_sqrt
 from credax.gauss.small import norm
-from credax.pde.differences import Differences
+from credax.pde.differences import Volumes
 from credax.pde.doubts import nearby
 from credax.pde.plan import Plan
+from credax.pde.stencils import padded, part
 
 # Once a gap is this share of the field's variation, it no longer tells where the error is.
 ASTRAY, LOST = 0.1, 0.4
-# A spectral error spreads: no node's is taken to be below this share of the typical one.
-SPREAD = 0.3
 BRIDGE = 0.5
 
 
 class Gap(NamedTuple):
     now: Array
-    change: Array  # over the last step; it bridges a time when the gap vanishes everywhere
+    change: (
+        Array  # over the last step; it bridges a time when the gap vanishes everywhere
+    )
 
     def split(self, plan: Plan) -> list["Gap"]:
         return list(map(Gap, *map(plan.split, self)))
+
+
+class Unseen(NamedTuple):
+    """Errors of the grid that the gap does not hold."""
+
+    lost: Array  # for each component, the gaps that grew too large to follow
+    travel: (
+        Array  # the share of the box that fronts may have crossed, stuck to the nodes
+    )
 
 
 def bars(
@@ -33,7 +43,7 @@ def bars(
     in_time: Gap,
     ratio: float,
     in_space: Gap | None,
-    lost: Array,
+    unseen: Unseen,
 ) -> tuple[Array, Array | None, Array]:
     """The standard deviations in time and in space, and the shapes of the errors.
 
@@ -43,14 +53,25 @@ def bars(
     rows = []
     fields = plan.split(mean)
     apart = in_space.split(plan) if in_space else [None] * len(fields)
-    for u, gap, other, beyond in zip(fields, in_time.split(plan), apart, lost, strict=True):
+    for u, gap, other, beyond in zip(
+        fields, in_time.split(plan), apart, unseen.lost, strict=True
+    ):
         # Twins that have drifted apart, as in chaos, no longer bound the error.
         drift = _rms(gap.now) * jnp.minimum(_share(gap.now, u) / LOST, 1) ** 2
         rounding = 4 * jnp.finfo(mean.dtype).eps * stop_gradient(abs(u).max())
         time = norm(_local(plan, gap) / ratio, drift, rounding)
+        # Where a front has got to is not known, so all nodes share that doubt.
+        extent = stop_gradient(2 * abs(u - u.mean()).max())
+        beyond += extent * jnp.sqrt(jnp.minimum(unseen.travel, 0.25))
         space = norm(_in_space(plan, other, u), beyond) if other else 0 * time
         signed = [gap.now / ratio, other.now if other else 0 * u]
-        rows.append([time.astype(u.dtype), space.astype(u.dtype), *_shapes(signed, norm(time, space))])
+        rows.append(
+            [
+                time.astype(u.dtype),
+                space.astype(u.dtype),
+                *_shapes(signed, norm(time, space)),
+            ]
+        )
     time, space, *shapes = (plan.joined(list(each)) for each in zip(*rows, strict=True))
     return time, None if in_space is None else space, stop_gradient(jnp.stack(shapes))
 
@@ -58,7 +79,23 @@ def bars(
 def _in_space(plan: Plan, gap: Gap, u: Array) -> Array:
     share = _share(gap.now, u)
     astray = _rms(gap.now) * jnp.clip((share - ASTRAY) / (LOST - ASTRAY), 0, 1)
-    return norm(_local(plan, gap), astray)
+    widening = max(axis.widening for axis in plan.grid.axes)
+    return widening * norm(_local(plan, gap), astray, _wake(plan, gap.now))
+
+
+def _wake(plan: Plan, gap: Array) -> Array | float:
+    """Behind a shock the gap may miss over many cells. A mean of roots ignores the shock."""
+    roots = None
+    for dim, axis in enumerate(plan.grid.axes, -plan.rank):
+        if isinstance(axis, Volumes):
+            roots = abs(gap) ** 0.25 if roots is None else roots
+            reach = max(axis.points // 16, 1)
+            wide = padded(
+                roots, reach + 1, reach, dim, "wrap" if axis.periodic else "edge"
+            )
+            sums, width = jnp.cumsum(wide, dim), 2 * reach + 1
+            roots = (part(sums, width, None, dim) - part(sums, 0, -width, dim)) / width
+    return 0.0 if roots is None else roots**4
 
 
 def _local(plan: Plan, gap: Gap) -> Array:
@@ -68,8 +105,8 @@ def _local(plan: Plan, gap: Gap) -> Array:
     square = around = (now * now.conj() + BRIDGE**2 * change * change.conj()).real
     for dim, axis in enumerate(plan.grid.axes, -plan.rank):
         around = sum(nearby(around, axis, dim, 2)) / 5
-    is_spectral = not all(isinstance(axis, Differences) for axis in plan.grid.axes)
-    return size * safe_sqrt(square + around + is_spectral * SPREAD**2 * square.mean())
+    spread = max(axis.spread for axis in plan.grid.axes)
+    return size * safe_sqrt(square + around + spread**2 * square.mean())
 
 
 def _rms(u: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -88,6 +89,9 @@ class Volumes(Differences):
     """A cell around each node, and half a cell at a closed end."""
 
     is_limited: bool  # or else constant within a cell
+
+    # At a shock, the gap has the error's size but not quite its shape.
+    widening: ClassVar[float] = 2.0
 
     def beside_faces(
         self, u: Array, dim: int, above: bool, fixed: tuple[bool, bool]

@@ -8,13 +8,13 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from credax.pde.axis import Axis
+from credax.pde.axis import Axis, Staggered
 from credax.pde.differences import Differences
 from credax.pde.spectral import Fourier
 from credax.pde.stencils import along, padded, part, sliding
 
-# A start is read at this many places in each cell, in one, two and three dimensions.
-SAMPLES = 32, 8, 4
+# A start is read at this many places in each cell, along each axis.
+SAMPLES = 8
 
 
 def nearby(u: Array, axis: Axis, dim: int, reach: int) -> list[Array]:
@@ -37,7 +37,30 @@ def array_doubt(u: Array, axes: Sequence[Axis]) -> Array:
     for dim, axis in enumerate(axes, -len(axes)):
         if u.shape[dim] > 4:
             total += (_aliased if isinstance(axis, Fourier) else _rough)(u, axis, dim)
+            total += _hidden_peak(u, axis, dim)
     return total
+
+
+def _hidden_peak(u: Array, axis: Axis, dim: int) -> Array:
+    """Two nodes far above their neighbours may be the flanks of a bell between them."""
+    _, before, low, high, after = nearby(u, axis, dim, 2)
+    sign = jnp.sign(low)
+    inner, outer = (
+        jnp.minimum(sign * low, sign * high),
+        jnp.maximum(sign * before, sign * after),
+    )
+    is_bell = (inner > 5 * outer) & (sign * before > 0) & (sign * after > 0)
+    a, b, c, d = (
+        jnp.log(jnp.where(is_bell, abs(x), 1)) for x in (before, low, high, after)
+    )
+    # A parabola through their logarithms.
+    bend = (b + c - a - d) / 4
+    top = (
+        (b + c) / 2
+        + bend / 4
+        + jnp.minimum((b - c) ** 2 / jnp.where(is_bell, 4 * bend, 1), bend)
+    )
+    return jnp.where(is_bell, sign * jnp.exp(top) * jnp.sqrt(np.pi / bend), 0)
 
 
 def _rough(u: Array, axis: Axis, dim: int) -> Array:
@@ -75,11 +98,13 @@ def _aliased(u: Array, axis: Axis, dim: int) -> Array:
 
 
 def coefficient_doubt(
-    nodal: Array, on_faces: Array, axis: Differences, dim: int
+    nodal: Array, on_faces: Array, axis: Staggered, dim: int
 ) -> Array:
     """How much the values between the nodes differ from their interpolation."""
-    missed = abs(on_faces - axis.to_faces(nodal, dim, 0))
-    return sliding((0.5, 0.5), padded(missed, 0, int(axis.periodic), dim, "wrap"), dim)
+    missed = on_faces - axis.to_faces(nodal, dim, 0)
+    # Two jumps must not cancel. But a polynomial's misses alternate, and rightly do.
+    missed = -abs(missed) / 2 if isinstance(axis, Differences) else missed
+    return sliding((1, 1), padded(missed, 0, int(axis.periodic), dim, "wrap"), dim)
 
 
 def start_doubt(
@@ -94,7 +119,7 @@ def start_doubt(
     shifted = read([axis.nodes for axis in rivals])
     doubts = [jax.tree.map(lambda u, v: moved(v, rivals, axes) - u, nodal, shifted)]
     for dim, axis in enumerate(rivals, -len(axes)):
-        if isinstance(axis, Differences):
+        if isinstance(axis, Staggered):
             doubts.append(_between_nodes(read, shifted, rivals, dim))
 
     def total(u: Array, *parts: Array) -> Array:
@@ -108,26 +133,32 @@ def _between_nodes(
     read: Callable[..., PyTree], nodal: PyTree, axes: list[Axis], dim: int
 ) -> PyTree:
     """What interpolation misses in each cell, shared between the nodes at its ends."""
-    axis, count = axes[dim], SAMPLES[len(axes) - 1]
-    cells = along(np.arange(axis.points) < axis.points - 1 + axis.periodic, dim, -dim)
-    per_node = along(axis.spacing / axis.weights, dim, -dim)
+    axis = axes[dim]
+    widths = np.diff(axis.nodes, append=axis.high)
+    shares = (np.arange(SAMPLES) + 0.5) / SAMPLES
 
-    def add(totals: PyTree, share: Array) -> tuple[PyTree, None]:
+    def missed(share: Array) -> PyTree:
         points: list = [each.nodes for each in axes]
-        points[dim] = jnp.minimum(axis.nodes + share * axis.spacing, axis.high)
+        points[dim] = axis.nodes + share * widths
         index, weights = jax.vmap(axis.interpolation)(points[dim])
 
-        def one(total: Array, u: Array, true: Array) -> Array:
-            near = jnp.moveaxis(u, dim, -1)[..., index]
-            guess = (near * jnp.broadcast_to(weights, near.shape)).sum(axis=-1)
-            missed = true - jnp.moveaxis(guess, -1, dim)
-            missed = jnp.where(jnp.broadcast_to(cells, u.shape), missed, 0)
-            shared = (1 - share) * missed + share * jnp.roll(missed, 1, dim)
-            return total + (
-                shared * jnp.broadcast_to(per_node, u.shape) / count
-            ).astype(u.dtype)
+        def one(u: Array, true: Array) -> Array:
+            u, own = jnp.moveaxis(u, dim, -1), weights.astype(u.dtype)
+            if index is None:
+                guess = jnp.einsum("...j,ij->...i", u, own)
+            else:
+                guess = jnp.einsum("...ij,ij->...i", u[..., index], own)
+            return (true - jnp.moveaxis(guess, -1, dim)).astype(u.dtype)
 
-        return jax.tree.map(one, totals, nodal, read(points)), None
+        return jax.tree.map(one, nodal, read(points))
 
-    shares = (jnp.arange(count) + 0.5) / count
-    return jax.lax.scan(add, jax.tree.map(jnp.zeros_like, nodal), shares)[0]
+    def shared(misses: Array) -> Array:
+        misses *= along(widths, dim, misses.ndim)
+        total = misses.mean(axis=0)
+        upper = (misses * along(shares, -misses.ndim, misses.ndim)).mean(axis=0)
+        # The samples leave a jump's place open by their own spacing.
+        open_ = jnp.where(total.real < 0, -1, 1) * abs(misses).mean(axis=0) / SAMPLES
+        at_nodes = total - upper + open_ + jnp.roll(upper + open_, 1, dim)
+        return at_nodes / along(axis.weights, dim, total.ndim)
+
+    return jax.tree.map(shared, jax.lax.map(missed, jnp.asarray(shares)))

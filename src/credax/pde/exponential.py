@@ -6,8 +6,9 @@ last few steps. That gives the gains of the exponential Adams methods.
 
 import functools
 import math
-import os
+from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -17,14 +18,14 @@ from credax.gauss.small import product
 from credax.ode.prior import extrapolate, powers, transition
 from credax.ode.updates import Gains
 from credax.pde.evaluation import Settled
-from credax.pde.flows import Factor, flows
+from credax.pde.flows import Factor, flows, paired_flows
 from credax.pde.in_modes import InModes, RivalInModes
 from credax.pde.linear_part import linear_part
 from credax.pde.lines import Lines, free_rates
 from credax.pde.plan import free_nodes
 from credax.pde.scheme import Moved, Scheme, Stride, Track, largest
 
-LOOKS = int(os.environ.get("LOOKS", 1))
+Look = Callable[[Array], Array]
 
 
 class ExponentialScheme(Scheme):
@@ -62,66 +63,54 @@ class ExponentialScheme(Scheme):
 
     def settle(self, t: Array, value: Array) -> None:
         self._symbols()
-        rest = self._rest(t, value)
+        self._rest(t, value)
         if self.lines.start_error is not None:
-            self._rival_rest(t, value, rest, value)
+            self._rival(t, value)(value)
 
     def start(self, t: Array, value: Array, size: Array) -> Track:
-        history = jnp.pad(self._rest(t, value)[None], ((0, self.order - 1), (0, 0)))
+        history = jnp.pad(self._rest(t, value)[None], ((0, self.order - 2), (0, 0)))
         return Track(value, history, jnp.zeros(self.order - 2, self.real))
 
     def step(
         self, track: Track, stride: Stride, gap: Track | None
     ) -> tuple[Moved, Moved | None]:
+        """A second look at the rest, after the correction, allows far longer steps."""
         t, size, ratio, _ = stride
         nearness = track.stepped(ratio)
-        gain = Gains.of(nearness).value
-        gain, factors = gain / gain[0], self._flows(size)
-
-        def predict(track: Track, factors: list[Factor]) -> tuple[Array, Array]:
-            history = extrapolate(track.history, ratio)
-            return self._carried(factors, track.value, history, size), history
-
-        def correct(
-            guess: Array, history: Array, rest: Array, factors: list[Factor]
-        ) -> Moved:
-            surprise = rest - history[0]
-            change = gain[:, None] * surprise[None]
-            correction = self._carried(factors, None, change, size)
-            return Moved(
-                Track(guess + correction, history + change, nearness[:-1]), correction
-            )
-
-        guess, history = predict(track, factors)
-        rest = self._rest(t, guess)
-        moved = correct(guess, history, rest, factors)
-        looked = guess
-        if LOOKS == 2:
-            looked = moved.track.value
-            rest = self._rest(t, looked)
-            moved = correct(guess, history, rest, factors)
-        if gap is None:
-            return moved, None
-        factors, looked, rest, t, size = stop_gradient((factors, looked, rest, t, size))
-        fixed = self.frozen()
-        apart, history = predict(gap, factors)
-        moved_gap = correct(
-            apart, history, fixed._rival_rest(t, looked, rest, apart), factors
+        # The correction still knows the oldest node, which the history then forgets.
+        whole, kept = (Gains.of(nodes).value for nodes in (nearness, nearness[:-1]))
+        factors = self._flows(size)
+        gain = jax.tree.map(
+            lambda *each: size * sum(map(jnp.multiply, whole / whole[0], each)),
+            *factors[1:],
         )
-        if LOOKS == 2:
-            moved_gap = correct(
-                apart,
-                history,
-                fixed._rival_rest(t, looked, rest, moved_gap.track.value),
-                factors,
-            )
-        return moved, moved_gap
+
+        def moved(track: Track, known: tuple, first: Look, second: Look) -> Moved:
+            factors, gain, size = known
+            history = extrapolate(track.history, ratio)
+            guess = self._carried(factors, track.value, history, size)
+            correction = self._times(gain, first(guess) - history[0])
+            value = guess + correction
+            history += (kept / kept[0])[:, None] * (second(value) - history[0])[None]
+            return Moved(Track(value, history, nearness[:-1]), correction)
+
+        known, rest = (factors, gain, size), functools.partial(self._rest, t)
+        twin = moved(track, known, rest, rest)
+        if gap is None:
+            return twin, None
+        t, known, seen = stop_gradient((t, known, twin.track))
+        rival = self.frozen()._rival(t, seen.value)
+
+        def apart(gap: Array) -> Array:
+            return rival(gap) - seen.history[0]
+
+        return twin, moved(gap, known, apart, apart)
 
     def between(
         self, track: Track, before: Array, size: Array, fraction: Array, steps: int
     ) -> Array:
-        shift = transition(self.order - 1, (fraction - 1) * steps)[0]
-        matrix = powers(fraction * steps, self.order - 1)[:, None] * shift
+        shift = transition(self.order - 2, (fraction - 1) * steps)[0]
+        matrix = powers(fraction * steps, self.order - 2)[:, None] * shift
         size *= fraction
         return self._carried(
             self._flows(size), before, product(matrix, track.history), size
@@ -158,20 +147,25 @@ class ExponentialScheme(Scheme):
             )
         ]
 
-    def _rival_rest(self, t: Array, value: Array, rest: Array, gap: Array) -> Array:
-        """The rest of the gap's rate."""
+    def _rival(self, t: Array, value: Array) -> Look:
+        """The rest on the rival grid, as a function of the gap to `value`."""
         if self.part.is_spectral:
-            rival = RivalInModes(self._in_modes(t, value + gap))
-            return self._joined(rival.rates(self.part.rest)) - rest
+            return lambda gap: self._joined(
+                RivalInModes(self._in_modes(t, value + gap)).rates(self.part.rest)
+            )
         free = self._left(value)
         rates = free_rates(
             self.lines.values(t, free, self.settled), list(self.plan.rates)
         )
         defects = self.lines.defect(t, free, rates, self.settled)
-        if self.part.is_all:
-            return self._entered(defects)
-        others = self._nodal_rest(t, self._left(value + gap))
-        return self._entered(list(map(jnp.add, others, defects))) - rest
+
+        def rest(gap: Array) -> Array:
+            nodal = free if self.part.is_all else self._left(value + gap)
+            return self._entered(
+                list(map(jnp.add, self._nodal_rest(t, nodal), defects))
+            )
+
+        return rest
 
     def _in_modes(self, t: Array, value: Array) -> InModes:
         return InModes(
@@ -179,15 +173,15 @@ class ExponentialScheme(Scheme):
         )
 
     def _carried(
-        self, factors: list[Factor], value: Array | None, history: Array, size: Array
+        self, factors: list[Factor], value: Array, history: Array, size: Array
     ) -> Array:
         """Where the linear terms take `value`, under the forcing that `history` gives."""
+        forced = functools.reduce(jnp.add, map(self._times, factors[1:], history))
+        return self._times(factors[0], value) + size * forced
 
-        def times(factor: Factor, u: Array) -> Array:
-            return factor.times(u, None if factor.cross is None else self._swapped(u))
-
-        forced = size * functools.reduce(jnp.add, map(times, factors[1:], history))
-        return forced if value is None else times(factors[0], value) + forced
+    def _times(self, factor: Factor, u: Array) -> Array:
+        own = factor.own * u
+        return own if factor.cross is None else own + factor.cross * self._swapped(u)
 
     def _flows(self, size: Array) -> list[Factor]:
         if not any(self.part.terms):
@@ -195,9 +189,12 @@ class ExponentialScheme(Scheme):
             return [Factor(jnp.asarray(x, self.real), None) for x in exact]
         own, cross = self._symbols()
         if cross is None:
-            return flows(size * own, None, None, self.order)
-        own, cross = size * own, size * cross
-        return flows(own, cross, (self._swapped(own), self._swapped(cross)), self.order)
+            return flows(size * own, self.order)
+        rows = enumerate(zip(self.shapes, self.part.partners, strict=True))
+        sign = self._joined(
+            [jnp.full(shape, np.sign(other - k)) for k, (shape, other) in rows]
+        )
+        return paired_flows(size * own, size * cross, self._swapped, sign, self.order)
 
     def _symbols(self) -> tuple[Array, Array | None]:
         """What each mode's rate holds of itself, and of its partner."""

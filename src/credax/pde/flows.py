@@ -1,8 +1,10 @@
 """The exact flow of each mode's linear terms, under a polynomial forcing."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -16,36 +18,40 @@ class Factor(NamedTuple):
     own: Array
     cross: Array | None
 
-    def times(self, value: Array, partner: Array | None) -> Array:
-        return self.own * value + (0 if self.cross is None else self.cross * partner)
+
+def flows(z: Array, count: int) -> list[Factor]:
+    """exp(z), and the integrals of exp(z s) (-s)^j from 0 to 1, for j below `count`."""
+    return [Factor(each, None) for each in _scalar_flows(z, count)]
 
 
-def flows(
-    own: Array, cross: Array | None, mirror: tuple[Array, Array] | None, count: int
+def paired_flows(
+    own: Array, cross: Array, swapped: Callable[[Array], Array], sign: Array, count: int
 ) -> list[Factor]:
-    """exp(Z), and the integrals of exp(Z s) (-s)^j from 0 to 1, for j below `count`.
+    """The same for two-by-two matrices, whose rows are (`own`, `cross`).
 
-    A row of Z is (`own`, `cross`), and `mirror` holds the same for its partner.
+    `swapped` exchanges the rows of each, and `sign` is 1 for one and -1 for the other.
     """
-    if cross is None or mirror is None:
-        return [Factor(each, None) for each in _scalar_flows(own, count)]
-    centre, offset = (own + mirror[0]) / 2, (own - mirror[0]) / 2
-    square = offset**2 + cross * mirror[1]
-    # Equal eigenvalues are parted by so little that the result does not change.
+    centre, offset = (own + swapped(own)) / 2, (own - swapped(own)) / 2
+    square = offset**2 + cross * swapped(cross)
+    # Equal eigenvalues are parted a little, and the growth is corrected for that.
     least = jnp.finfo(square.dtype).eps ** (2 / 3)
-    radius = jnp.sqrt(jnp.where(abs(square) < least, square + 2 * least, square) + 0j)
+    parted = jnp.where(abs(square) < least, 2 * least, 0).astype(least.dtype)
+    radius = jnp.sqrt(square - parted + 0j)
+    # Rounding may have put the two rows' roots on different sides of the branch cut.
+    radius = jnp.where(sign < 0, -swapped(radius), radius)
     factors = []
-    for upper, lower in zip(
-        _scalar_flows(centre + radius, count),
-        _scalar_flows(centre - radius, count),
-        strict=True,
-    ):
-        slope = (upper - lower) / (2 * radius)
-        pair = (upper + lower) / 2 + slope * offset, slope * cross
+    for j, upper in enumerate(_scalar_flows(centre + radius, count)):
+        mean, slope = (
+            (upper + swapped(upper)) / 2,
+            (upper - swapped(upper)) / (2 * radius),
+        )
+        if j == 0:
+            mean, slope = mean * (1 + parted / 2), slope * (1 + parted / 6)
+        pair = mean + slope * offset, slope * cross
         factors.append(
             Factor(*(x if jnp.iscomplexobj(square) else x.real for x in pair))
         )
-    return factors
+    return jax.lax.optimization_barrier(factors)
 
 
 def _scalar_flows(z: Array, count: int) -> list[Array]:
@@ -62,4 +68,6 @@ def _scalar_flows(z: Array, count: int) -> list[Array]:
     for j in reversed(range(1, count)):
         downward.insert(0, (growth - small * downward[0]) / j)
     pairs = enumerate(zip(downward, upward, strict=True))
-    return [growth, *((-1) ** j * jnp.where(is_small, *pair) for j, pair in pairs)]
+    return jax.lax.optimization_barrier(
+        [growth, *((-1) ** j * jnp.where(is_small, *pair) for j, pair in pairs)]
+    )

@@ -18,7 +18,7 @@ from credax.pde.preconditioners import Preconditioner, preconditioner
 from credax.pde.scheme import Moved, Scheme, Stride, Track, largest
 
 # The share of a correction that a solve may miss, and the most iterations for that.
-ROUGH = 0.01, 12
+ROUGH = 0.03, 40
 MOST_ADJOINT_ITERATIONS = 200
 
 

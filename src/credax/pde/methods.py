@@ -21,10 +21,13 @@ class GridMethod(Formula):
     order: int | None = eqx.field(default=None, static=True)
 
     starts_gently: ClassVar[bool] = True
+    orders: eqx.AbstractClassVar[tuple[int, ...]]
 
     def __check_init__(self) -> None:
-        if self.order not in (None, 2, 3, 4, 5, 6):
-            raise ValueError(f"`order` must be from 2 to 5, not {self.order!r}.")
+        if self.order not in (None, *self.orders):
+            raise ValueError(
+                f"`order` must be one of {self.orders}, not {self.order!r}."
+            )
 
     def convergence(self, dtype: np.dtype) -> int:
         return self.order_for(dtype)
@@ -40,9 +43,11 @@ class Exponential(GridMethod):
     """For a PDE: exact in the linear terms that a transform makes diagonal, else explicit.
 
     Attributes:
-        order: The power of the step by which the error falls, from 2 to 5. By default 5,
+        order: The power of the step by which the error falls, from 3 to 6. By default 5,
             or 4 in float32.
     """
+
+    orders: ClassVar[tuple[int, ...]] = 3, 4, 5, 6
 
     def jacobians(self, size: int) -> tuple[Jacobian, ...]:
         return (Jacobian.NONE,)
@@ -55,8 +60,15 @@ class Implicit(GridMethod):
     """For a PDE: implicit in all its terms, by banded or matrix-free solves.
 
     Attributes:
-        order: As for `Exponential`. Orders 2 and 3 are safer for fast, undamped waves.
+        order: The power of the step by which the error falls, from 2 to 5. By default 4.
+            Only 2 is stable at any step for fast waves that nothing damps.
     """
+
+    orders: ClassVar[tuple[int, ...]] = 2, 3, 4, 5
+
+    def order_for(self, dtype: np.dtype) -> int:
+        """At order 5 a step cannot be more than an eighth longer than the last for long."""
+        return self.order or 4
 
     def jacobians(self, size: int) -> tuple[Jacobian, ...]:
         return (Jacobian.DENSE,)

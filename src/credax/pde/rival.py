@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from credax.pde.differences import Differences
+from credax.pde.axis import Staggered
 from credax.pde.doubts import array_doubt, coefficient_doubt, moved, nearby
 from credax.pde.evaluation import NODES, Evaluation, Place
 from credax.pde.expression import Expr, Kind, On
@@ -50,9 +50,9 @@ class Rival(Evaluation):
                 )
             )
         for dim, axis in enumerate(self.axes, -self.plan.rank):
-            if isinstance(axis, Differences) and On.COORDINATES in expr.on:
+            if isinstance(axis, Staggered) and On.COORDINATES in expr.on:
                 faces = self._as_numbers(expr, Place(dim))
-                doubt -= coefficient_doubt(nodal, faces, axis, dim)
+                doubt += coefficient_doubt(nodal, faces, axis, dim)
         # A coefficient need not be defined on a side that is fixed.
         doubt = jnp.where(jnp.isfinite(doubt), doubt, 0)
         if place != NODES:
@@ -66,7 +66,7 @@ class Rival(Evaluation):
                 place.dim,
                 "wrap" if axis.periodic else "edge",
             )
-            doubt = sliding((1, 1), share, place.dim) * abs(value)
+            doubt = sliding((2, 2), share, place.dim) * abs(value)
         if jnp.issubdtype(expr.dtype, jnp.inexact):
             return value + doubt
         is_doubtful = abs(doubt) > DOUBTFUL_MASK

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpy.polynomial import chebyshev
+from scipy.special import roots_jacobi
 
 from credax.pde.axis import Axis, Staggered
 from credax.pde.stencils import along, times
@@ -17,6 +19,8 @@ from credax.pde.stencils import along, times
 class Fourier(Axis):
     # In cells. Half a cell on, whatever the nodes alias has the opposite sign.
     shift: float = 0.0
+
+    spread: ClassVar[float] = 0.3
 
     @property
     def nodes(self) -> np.ndarray:
@@ -64,7 +68,11 @@ def filtered(u: Array, dim: int, symbol: np.ndarray) -> Array:
 class Chebyshev(Staggered):
     """The extrema of a Chebyshev polynomial, with its roots as the inner faces."""
 
-    is_rival: bool = False  # then the inner nodes are roots too
+    is_rival: bool = False  # then the polynomial is Legendre's
+
+    # The rival's error partly repeats this axis's own.
+    widening: ClassVar[float] = 2.0
+    spread: ClassVar[float] = 0.5
 
     @property
     def spacing(self) -> float:
@@ -111,13 +119,11 @@ class Chebyshev(Staggered):
 
     @property
     def _nodes(self) -> tuple[float, ...]:
-        if self.is_rival:
-            return -1, *chebyshev.chebpts1(self.points - 2), 1
-        return tuple(np.sin(np.linspace(-np.pi / 2, np.pi / 2, self.points)))
+        return _with_ends(self.points - 2, 1 if self.is_rival else 0.5)
 
     @property
     def _faces(self) -> tuple[float, ...]:
-        return -1, *chebyshev.chebpts1(self.points - 1), 1
+        return _with_ends(self.points - 1, 0 if self.is_rival else -0.5)
 
     def _placed(self, points: tuple[float, ...]) -> np.ndarray:
         return np.interp(points, (-1, 1), (self.low, self.high))
@@ -127,6 +133,12 @@ class Chebyshev(Staggered):
     ) -> Array:
         matrix = _matrix(sources, targets, degree) * (2 / self.length) ** degree
         return times(matrix, u, dim)
+
+
+@functools.lru_cache(maxsize=16)
+def _with_ends(count: int, power: float) -> tuple[float, ...]:
+    """The roots of the polynomial that is orthogonal under the weight (1 - s²) ** power."""
+    return -1, *roots_jacobi(count, power, power)[0], 1
 
 
 @functools.lru_cache(maxsize=16)

@@ -1,8 +1,12 @@
 """The coefficients of a PDE's derivatives, and the upwinding that its speeds call for."""
 
+import functools
+
+import jax
 import jax.numpy as jnp
 from jax import Array
 
+from credax.gauss.roots import safe_sqrt
 from credax.pde.differences import Volumes
 from credax.pde.evaluation import Evaluation, Place
 from credax.pde.expression import Kind, On
@@ -51,11 +55,12 @@ def _spectral_radius(matrix: Array) -> Array:
 
     def square(power: Array, size: Array) -> Array:
         unit = power / jnp.where(size > 0, size, 1)[None, None]
-        return (unit[:, :, None] * unit[None]).sum(axis=1)
+        return sum(unit[:, k, None] * unit[None, k] for k in range(len(unit)))
 
-    radius = size = abs(matrix).sum(axis=1).max(axis=0)
-    for count in range(1, SQUARINGS + 1):
-        matrix = square(matrix, size)
-        size = abs(matrix).sum(axis=1).max(axis=0)
-        radius *= jnp.where(size > 0, jnp.where(size > 0, size, 1) ** 0.5**count, 0)
-    return radius
+    sizes = []
+    for _ in range(SQUARINGS + 1):
+        # Else XLA would compute each power anew for each entry of the next.
+        matrix = jax.lax.optimization_barrier(matrix)
+        sizes.append(functools.reduce(jnp.maximum, sum(abs(matrix).swapaxes(0, 1))))
+        matrix = square(matrix, sizes[-1])
+    return functools.reduce(lambda root, size: size * safe_sqrt(root), sizes[::-1])
