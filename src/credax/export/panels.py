@@ -40,6 +40,7 @@ class Panels:
             figsize=(2 * (width + 1.8), len(parts) * (height + 0.9) + 0.3),
             layout="constrained",
             subplot_kw={"box_aspect": shape},
+            gridspec_kw={"hspace": 0.06},  # or a title touches the label above it
         )
         self.figure: Figure = figure
         self._bar_box = (1 + BAR_INCHES / width, 0, BAR_INCHES / width, 1)
