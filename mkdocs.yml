@@ -19,6 +19,7 @@ nav:
       - notebooks/doses.py
       - notebooks/orbit.py
       - notebooks/runge_kutta.py
+      - notebooks/pde_gallery.py
       - notebooks/heat_inference.py
   - Benchmarks: benchmarks.md
   - API: api.md
