@@ -152,6 +152,8 @@ def attempt(problem: Problem, direction: Problem | None, cursor: Cursor) -> Curs
     if outcome.projection is not None:
         strayed = control.has_strayed(outcome, judgement) & accepted
         result = Result.where(strayed, Result.not_invariant, result)
+    if outcome.gives_up is not None:
+        result = Result.where(outcome.gives_up, Result.too_stiff, result)
     attempts, steps, rejected, jacobian_steps, restarts = cursor.counts
     noisy = _confined(fixed.system, segment) if problem.stepper.measures_noise else None
     scale = learn(scale, noisy, outcome, judgement, end, size, attempts)

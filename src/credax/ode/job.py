@@ -186,7 +186,8 @@ def _masked(problem: Problem, ts: Array, reading: Reading, ending: Ending) -> Mo
     started = (ending.result == Result.success) | (ending.counts.attempts > 0)
     known = ((elapsed >= 0) & (elapsed <= ending.reached) & started)[:, None]
     rows = reading.mean, norm(reading.std, reading.rounding), reading.space
-    return Moments(*jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), rows), ending)
+    mean, std, space = jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), rows)
+    return Moments(mean, std, space, ending)
 
 
 def _on_grid(ending: Ending) -> Ending:

@@ -50,5 +50,14 @@ class Model(eqx.Module):
         """
 
     @abc.abstractmethod
-    def stepper(self, field: Program, method: Formula | None) -> Stepper:
-        """Its own, which finds the spatial error too, by `method` if that is its own."""
+    def stepper(
+        self, field: Program, method: Formula | None, may_retry: bool
+    ) -> Stepper:
+        """Its own, which finds the spatial error too, by `method` if that is its own.
+
+        If `may_retry`, a default may end as `Result.too_stiff`.
+        """
+
+    @abc.abstractmethod
+    def stiff_method(self) -> Formula:
+        """What to try after that."""

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PyTree
 
@@ -74,7 +75,9 @@ def pose(
     expand = own = None
     if isinstance(f, Model):
         field, expand = f.programs(t0, whole, args, y0 if with_grid_error else None)
-        own = f.stepper(field, options.method)
+        # Only a plain call can compile a second method once it sees the need.
+        is_plain = not is_traced((field, flat, times, tolerance, jnp.zeros(())))
+        own = f.stepper(field, options.method, may_retry=is_plain and dt is None)
     else:
         field = trace(OfState(f, args, layout, "f"), t0, flat)
     is_default = options.method is None and options.calibration is None
@@ -212,18 +215,19 @@ def _stepper(
     saves: int,
     dtype: np.dtype,
 ) -> Stepper:
-    is_own = own is not None and method in (None, own.method)
+    is_default = isinstance(calibration, TwinGrid | None)
+    is_own = own is not None and is_default and method in (None, own.method)
     if not (is_own or isinstance(method, Method | None)):
         raise TypeError(
-            f"`method` must be such as cx.EK1(), not {method!r}. cx.Exponential and cx.Implicit are for PDEs."
+            f"`method` must be such as cx.EK1(), not {method!r}. cx.Exponential and "
+            "cx.Implicit are for a PDE, with the default `calibration`."
         )
     if not isinstance(calibration, Calibration | None):
         raise TypeError(
             f"`calibration` must be such as cx.PerStep(), not {calibration!r}."
         )
     require_memory(size * saves, dtype, "The solution", "Give fewer times in `ts`.")
-    calibration = calibration or TwinGrid()
-    if own is not None and is_own and isinstance(calibration, TwinGrid):
+    if own is not None and is_own:
         require_memory(
             4 * own.method.working_size(size, dtype),
             dtype,
@@ -231,7 +235,7 @@ def _stepper(
             "Use fewer `points`.",
         )
         return own
-    stepper = calibration.stepper(method)
+    stepper = (calibration or TwinGrid()).stepper(method)
     # A smoother keeps about one step's matrices for each save time.
     copies = 8 if isinstance(stepper, Twin) else 8 + saves
     require_memory(

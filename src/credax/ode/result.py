@@ -19,7 +19,7 @@ class Result(eqx.Enumeration):
     max_steps_reached = (
         "The solve ran out of steps. Raise `max_steps`, or loosen `rtol` and `atol`. "
         "If the steps are far shorter than the solution needs, `f` may jump back and "
-        "forth: smooth it."
+        "forth: smooth it. For a PDE with fast reactions, use `method=cx.Implicit()`."
     )
     step_too_small = (
         "The step size fell below the resolution of time. The solution probably blows "
@@ -57,6 +57,7 @@ class Result(eqx.Enumeration):
         "PDE's own solution is finite, the grid is too coarse for a front: use more "
         '`points`, or write transport as in grid.dx(u**2 / 2) with `method="volumes"`.'
     )
+    too_stiff = "Fast reactions keep the steps too short. Use `method=cx.Implicit()`."
     inputs_failed = (
         "The solve fails for more than 0.1% of the values of the Gaussian inputs, though "
         "not at their mean. Narrow them, make the logarithm of a positive number Gaussian, "

@@ -14,11 +14,11 @@ from credax.ode.ensemble import Ensemble
 from credax.ode.events import Dose, Event, Jump
 from credax.ode.from_diffrax import as_field, with_controller
 from credax.ode.job import Job
-from credax.ode.method import Method
+from credax.ode.method import Formula
 from credax.ode.model import Model
 from credax.ode.pose import Options, pose
 from credax.ode.propagation import Propagation
-from credax.ode.result import checked, is_failure, raise_on_failure
+from credax.ode.result import Result, checked, is_failure, raise_on_failure
 from credax.ode.solution import Events, Solution
 from credax.ode.uncertain import gaussians, pose_uncertain
 
@@ -36,7 +36,7 @@ def solve(
     dt: ArrayLike | None = None,
     dtmax: ArrayLike | None = None,
     stepsize_controller: Any = None,
-    method: Method | None = None,
+    method: Formula | None = None,
     calibration: Calibration | None = None,
     events: Sequence[Dose | Jump | Event] | Dose | Jump | Event = (),
     mass: PyTree | None = None,
@@ -69,7 +69,8 @@ def solve(
         dt: A fixed step size, in place of adaptive steps.
         dtmax: The longest step allowed.
         stepsize_controller: One of Diffrax's, for its tolerances, `dtmax` and jump times.
-        method: `Auto`, which is the default, `EK0` or `EK1`.
+        method: `Auto`, which is the default, `EK0` or `EK1`. A PDE chooses between
+            `Exponential` and `Implicit`.
         calibration: `TwinGrid`, which is the default, `PerStep` or `Global`.
         events: Any of `Dose`, `Jump` and `Event`.
         mass: M in M y' = f: a matrix over the flattened state, or its diagonal in the
@@ -109,15 +110,23 @@ def solve(
         relative_error,
     )
     f, options = as_field(f), with_controller(options, stepsize_controller)
-    is_certain = propagation is None and process_std is None and process_cov is None
-    if is_certain and not gaussians((y0, args)):
-        job, times, rows = pose(f, y0, ts, args, options)
-    else:
-        rows = 0
-        job, times = pose_uncertain(
-            f, y0, ts, args, options, propagation, process_std, process_cov
-        )
-    times, moments, result, stats, fired, found, failed = _run(job, times, rows)
+    uncertainty = propagation, process_std, process_cov
+    is_certain = all(x is None for x in uncertainty) and not gaussians((y0, args))
+
+    def run(options: Options) -> tuple[Any, ...]:
+        if is_certain:
+            job, times, rows = pose(f, y0, ts, args, options)
+        else:
+            (job, times), rows = (
+                pose_uncertain(f, y0, ts, args, options, *uncertainty),
+                0,
+            )
+        return job, *_run(job, times, rows)
+
+    job, times, moments, result, stats, fired, found, failed = run(options)
+    if isinstance(f, Model) and not is_traced(failed) and result == Result.too_stiff:
+        retry = run(options._replace(method=f.stiff_method()))
+        job, times, moments, result, stats, fired, found, failed = retry
     if is_traced(failed):
         if throw:
             moments, fired = checked((moments, fired), result, stats["time_reached"])

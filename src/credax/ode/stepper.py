@@ -74,6 +74,7 @@ class Outcome(NamedTuple):
     projection: Array | None = (
         None  # how far each state had strayed from the invariants
     )
+    gives_up: Array | None = None  # whether a method on trial has proved too slow
 
     @property
     def magnitude(self) -> Array:

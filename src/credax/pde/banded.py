@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.lax.linalg import tridiagonal_solve
 
 from credax.pde.krylov import Linear
 from credax.tracing.kernel import in_one_kernel
@@ -16,13 +17,14 @@ def banded_solver(matrix: Linear, like: Array, reach: int) -> Linear:
     columns = np.arange(size)[None] + np.arange(-reach, reach + 1)[:, None]
     colours = (columns % width).astype(np.int8)
     combs = colours[reach, None] == np.arange(width)[:, None]
-    products = jax.vmap(matrix)(combs.astype(like.dtype))
+    products = jax.vmap(matrix)(jnp.asarray(combs, like.dtype))
     diagonals = jax.lax.select_n(
         colours, *jnp.broadcast_to(products[:, None], (width, width, size))
     )
     diagonals = jnp.where((columns >= 0) & (columns < size), diagonals, 0)
     if reach == 1:
-        return lambda b: jax.lax.linalg.tridiagonal_solve(*diagonals, b[:, None])[:, 0]
+        lower, main, upper = diagonals
+        return lambda b: tridiagonal_solve(lower, main, upper, b[:, None])[:, 0]
     factors = in_one_kernel(_factorised, diagonals.T)
     return lambda b: in_one_kernel(_substituted, (factors, b))
 

@@ -1,5 +1,6 @@
 """From the gaps between a PDE's solutions to its error bars."""
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,14 +16,13 @@ from credax.pde.stencils import padded, part
 
 # Once a gap is this share of the field's variation, it no longer tells where the error is.
 ASTRAY, LOST = 0.1, 0.4
+# A gap may vanish everywhere at once, so this much of its last change counts too.
 BRIDGE = 0.5
 
 
 class Gap(NamedTuple):
     now: Array
-    change: (
-        Array  # over the last step; it bridges a time when the gap vanishes everywhere
-    )
+    change: Array  # over the last step
 
     def split(self, plan: Plan) -> list["Gap"]:
         return list(map(Gap, *map(plan.split, self)))
@@ -32,9 +32,8 @@ class Unseen(NamedTuple):
     """Errors of the grid that the gap does not hold."""
 
     lost: Array  # for each component, the gaps that grew too large to follow
-    travel: (
-        Array  # the share of the box that fronts may have crossed, stuck to the nodes
-    )
+    # The share of the box that fronts may have crossed while stuck to the nodes.
+    travel: Array
 
 
 def bars(
@@ -104,7 +103,7 @@ def _local(plan: Plan, gap: Gap) -> Array:
     now, change = (u / jnp.where(size > 0, size, 1) for u in gap)
     square = around = (now * now.conj() + BRIDGE**2 * change * change.conj()).real
     for dim, axis in enumerate(plan.grid.axes, -plan.rank):
-        around = sum(nearby(around, axis, dim, 2)) / 5
+        around = functools.reduce(jnp.add, nearby(around, axis, dim, 2)) / 5
     spread = max(axis.spread for axis in plan.grid.axes)
     return size * safe_sqrt(square + around + spread**2 * square.mean())
 

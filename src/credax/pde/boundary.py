@@ -10,7 +10,6 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from credax.gauss.checks import is_traced
 from credax.ode.inputs import as_state
 
 
@@ -119,9 +118,9 @@ class Robin(Single):
     def __init__(self, a: Any, b: Any, value: Any) -> None:
         self.a, self.b = _checked(a, "a"), _checked(b, "b")
         self.value = _checked(value, "value")
-        if not callable(b) and not is_traced(b):
-            if not all(np.all(leaf) for leaf in jax.tree.leaves(self.b)):
-                raise ValueError("A Robin `b` must not be zero. Use Dirichlet there.")
+        known = [x for x in jax.tree.leaves(self.b) if isinstance(x, np.ndarray)]
+        if not all(x.all() for x in known):
+            raise ValueError("A Robin `b` must not be zero. Use Dirichlet there.")
 
     def data(self, where: tuple, fields: PyTree) -> list[tuple[Array, ...]]:
         """The outward slope is the first, less the second times the field."""

@@ -104,8 +104,9 @@ class Volumes(Differences):
             if self.periodic:
                 steps = sliding((-1, 1), padded(u, 1, 1, dim, "wrap"), dim)
             else:
-                steps = padded(sliding((-1, 1), u, dim), *map(int, fixed), dim, "edge")
-                steps = padded(steps, *(int(not end) for end in fixed), dim)
+                low, high = map(int, fixed)
+                steps = padded(sliding((-1, 1), u, dim), low, high, dim, "edge")
+                steps = padded(steps, 1 - low, 1 - high, dim)
             half = _half_slope(part(steps, 0, -1, dim), part(steps, 1, None, dim))
             return self._beside(u - half if above else u + half, dim, above)
         return self._beside(u, dim, above)

@@ -19,12 +19,12 @@ from credax.ode.model import Model
 from credax.ode.stepper import Stepper
 from credax.pde.grid import Grid
 from credax.pde.lines import Lines
-from credax.pde.methods import Exponential, GridMethod, suited
+from credax.pde.methods import Exponential, GridMethod, Implicit, may_stiffen, suited
 from credax.pde.plan import Plan, fixed_ends, free_nodes
 from credax.pde.sides import Assigned, assigned, is_for_all_fields, rules
 from credax.pde.starts import on_nodes, start_error
 from credax.pde.triplets import Triplets
-from credax.pde.well_posed import check_conditions
+from credax.pde.well_posed import check_conditions, check_transport
 from credax.tracing.program import Program, has_forward_derivative, trace
 
 
@@ -95,6 +95,7 @@ class PDE(Model):
         self, t: Array, state: PyTree, args: Any, y0: Any
     ) -> tuple[Program, Program]:
         lines = self._lines(t, state, args)
+        check_transport(lines, t, state)
         expand = trace(Partial(Lines.state, lines), t, lines.plan.unknowns)
         if y0 is None or not self.spatial_error:
             return lines, expand
@@ -105,11 +106,18 @@ class PDE(Model):
             lines.numbers, lines.literals, lines.recipe, lines.plan, error
         ), expand
 
-    def stepper(self, field: Program, method: Formula | None) -> Stepper:
+    def stepper(
+        self, field: Program, method: Formula | None, may_retry: bool
+    ) -> Stepper:
         assert isinstance(field, Lines)
         if isinstance(method, GridMethod):
             return Triplets(method)
-        return _default_stepper(field.plan, has_forward_derivative(field.recipe))
+        return _default_stepper(
+            field.plan, has_forward_derivative(field.recipe), may_retry
+        )
+
+    def stiff_method(self) -> Formula:
+        return Implicit()
 
     @property
     def _is_pair(self) -> bool:
@@ -146,8 +154,13 @@ def _plan(*key: Any) -> Plan:
 
 
 @functools.lru_cache(maxsize=128)
-def _default_stepper(plan: Plan, has_jacobian: bool) -> Stepper:
-    return Triplets(suited(plan) if has_jacobian else Exponential())
+def _default_stepper(plan: Plan, has_jacobian: bool, may_retry: bool) -> Stepper:
+    if not has_jacobian:
+        return Triplets(Exponential())
+    method = suited(plan)
+    return Triplets(
+        method, may_retry and isinstance(method, Exponential) and may_stiffen(plan)
+    )
 
 
 def _law(pde: PDE, args: Any, t: Array, state: PyTree) -> tuple[PyTree, list]:
@@ -174,9 +187,8 @@ def _law(pde: PDE, args: Any, t: Array, state: PyTree) -> tuple[PyTree, list]:
 
 
 def _rates(pde: PDE, t: Array, state: PyTree, args: Any) -> PyTree:
-    rhs, inputs = (
-        (pde.rhs.f, state) if isinstance(pde.rhs, SecondOrder) else (pde.rhs, [state])
-    )
+    rhs: Any = pde.rhs.f if isinstance(pde.rhs, SecondOrder) else pde.rhs
+    inputs = state if pde._is_pair else [state]
     try:
         with written_in_jax("rhs"):
             rate = rhs(t, *inputs, pde.grid, args)

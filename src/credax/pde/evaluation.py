@@ -17,7 +17,7 @@ from credax.pde.expression import Expr, Kind, On, walk
 from credax.pde.operators import Integral, InverseLaplace
 from credax.pde.plan import Component, Plan
 from credax.pde.sides import HIGH, LOW
-from credax.pde.stencils import along, part
+from credax.pde.stencils import along, part, stored
 from credax.tracing.program import bind
 
 # Values that never change, such as coefficients, by a key for each.
@@ -89,10 +89,10 @@ class Evaluation:
         for number, rule in component.rules.items():
             if rule.gives == Gives.VALUE:
                 u = with_end(u, rule.dim, rule.end, self.data(number, component)[0])
-        return u
+        return stored(u)
 
     def data(self, rule: int, component: Component) -> list[Array]:
-        return [self.at(array)[component.index] for array in self.plan.data[rule]]
+        return [self.at(array)[component.entry] for array in self.plan.data[rule]]
 
     def inflow(self, component: Component) -> Array | float:
         """What the given fluxes add to a rate whose own are sealed."""
@@ -192,13 +192,14 @@ class Evaluation:
     def _call(self, expr: Expr) -> Array:
         (eqn, index), inputs = expr.detail, expr.inputs
         operator = eqn.params.get("operator")
-        if isinstance(operator, Integral) and inputs[0].kind == Kind.STACK:
-            if (
-                len(operator.dims) == self.plan.rank
-                and eqn.params["axes"] == self.plan.grid.axes
-            ):
-                each = [operator(self.axes, self.full(x)) for x in inputs[0].inputs]
-                return jnp.stack(each).reshape(inputs[0].detail)
+        is_over_box = operator == Integral(tuple(range(-self.plan.rank, 0)))
+        if (
+            is_over_box
+            and inputs[0].kind == Kind.STACK
+            and eqn.params["axes"] == self.plan.grid.axes
+        ):
+            each = [operator(self.axes, self.full(x)) for x in inputs[0].inputs]
+            return jnp.stack(each).reshape(inputs[0].detail)
         return bind(eqn, *map(self.at, inputs))[index]
 
     def _derivative(self, expr: Expr) -> Array:
@@ -215,29 +216,33 @@ class Evaluation:
             flux = self.full(x, Place(dim))
         for end in (LOW, HIGH):
             flux = with_end(flux, dim, end, 0) if sealed[end] else flux
-        return self._pinned(axis.from_faces(flux, dim), x, dim)
-
-    def _pinned(self, slope: Array, x: Expr, dim: int) -> Array:
-        """The derivative of `x` at the nodes, with its ends where those are given."""
-        is_second = x.kind == Kind.DERIVATIVE and x.detail.dim == dim
-        base = x.inputs[0] if is_second else x
-        if base.kind != Kind.STATE:
-            return slope
-        component = self.plan.components[base.detail]
-        # An even derivative meets a given slope on the faces instead.
-        order = self.plan.orders[:, base.detail, self.plan.rank + dim].max()
+        slope = axis.from_faces(flux, dim)
         for end in (LOW, HIGH):
-            if not is_second and order % 2:
-                value = self._given_slope(component, dim, end)
-            elif (
-                is_second
-                and (rule := component.rule(Gives.CURVATURE, dim, end)) is not None
-            ):
-                value = self.data(rule, component)[0]
-            else:
-                value = None
+            value = None if sealed[end] else self._at_end(x, dim, end)
             slope = slope if value is None else with_end(slope, dim, end, value)
         return slope
+
+    def _at_end(self, x: Expr, dim: int, end: int) -> Array | None:
+        """The derivative of `x` at an end node, where half a cell's balance is not best."""
+        is_second = x.kind == Kind.DERIVATIVE and x.detail.dim == dim
+        base, axis = x.inputs[0] if is_second else x, self.staggered(dim)
+        if base.kind != Kind.STATE or axis.periodic:
+            return None
+        component = self.plan.components[base.detail]
+        if is_second:
+            rule = component.rule(Gives.CURVATURE, dim, end)
+            return None if rule is None else self.data(rule, component)[0]
+        # Transport is stable by that balance. An even derivative meets a given slope on
+        # the faces, and an odd one here.
+        order = self.plan.orders[:, base.detail, self.plan.rank + dim].max()
+        if order < 2 or isinstance(axis, Volumes):
+            return None
+        given = self._given_slope(component, dim, end) if order % 2 else None
+        return (
+            end_of(axis.to_faces(self.at(x), dim, 1), dim, end)
+            if given is None
+            else given
+        )
 
     def _slope(self, x: Expr, dim: int) -> Array:
         """The derivative of `x` on the faces. Given slopes reach it by the chain rule."""

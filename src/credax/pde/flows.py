@@ -4,9 +4,10 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
+
+from credax.pde.stencils import stored
 
 # Below this size of exponent, a series replaces the recurrence that would lose digits.
 SMALL = 1.5
@@ -25,11 +26,15 @@ def flows(z: Array, count: int) -> list[Factor]:
 
 
 def paired_flows(
-    own: Array, cross: Array, swapped: Callable[[Array], Array], sign: Array, count: int
+    own: Array,
+    cross: Array,
+    swapped: Callable[[Array], Array],
+    is_second: Array,
+    count: int,
 ) -> list[Factor]:
     """The same for two-by-two matrices, whose rows are (`own`, `cross`).
 
-    `swapped` exchanges the rows of each, and `sign` is 1 for one and -1 for the other.
+    `swapped` exchanges the rows of each, and `is_second` marks one of them.
     """
     centre, offset = (own + swapped(own)) / 2, (own - swapped(own)) / 2
     square = offset**2 + cross * swapped(cross)
@@ -38,7 +43,7 @@ def paired_flows(
     parted = jnp.where(abs(square) < least, 2 * least, 0).astype(least.dtype)
     radius = jnp.sqrt(square - parted + 0j)
     # Rounding may have put the two rows' roots on different sides of the branch cut.
-    radius = jnp.where(sign < 0, -swapped(radius), radius)
+    radius = jnp.where(is_second, -swapped(radius), radius)
     factors = []
     for j, upper in enumerate(_scalar_flows(centre + radius, count)):
         mean, slope = (
@@ -51,7 +56,7 @@ def paired_flows(
         factors.append(
             Factor(*(x if jnp.iscomplexobj(square) else x.real for x in pair))
         )
-    return jax.lax.optimization_barrier(factors)
+    return stored(factors)
 
 
 def _scalar_flows(z: Array, count: int) -> list[Array]:
@@ -68,6 +73,6 @@ def _scalar_flows(z: Array, count: int) -> list[Array]:
     for j in reversed(range(1, count)):
         downward.insert(0, (growth - small * downward[0]) / j)
     pairs = enumerate(zip(downward, upward, strict=True))
-    return jax.lax.optimization_barrier(
+    return stored(
         [growth, *((-1) ** j * jnp.where(is_small, *pair) for j, pair in pairs)]
     )

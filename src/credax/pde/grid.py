@@ -62,13 +62,12 @@ class Grid(eqx.Module):
     @property
     def points(self) -> Any:
         """`shape`, but one number in one dimension."""
-        return self.shape if len(self.axes) > 1 else self.shape[0]
+        return _one_or_all(self.shape)
 
     @property
     def spacing(self) -> Any:
         """The least distance between nodes: a number, or one for each of several axes."""
-        each = tuple(axis.spacing for axis in self.axes)
-        return each if len(each) > 1 else each[0]
+        return _one_or_all(tuple(axis.spacing for axis in self.axes))
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -117,7 +116,7 @@ class Grid(eqx.Module):
     def div(self, flux: Array | Sequence[ArrayLike]) -> Array:
         """The divergence of a vector, given as a sequence or along the first axis."""
         is_vector = isinstance(flux, Sequence) or np.ndim(flux) > len(self.axes)
-        parts = flux if is_vector else [flux]
+        parts: Any = flux if is_vector else [flux]
         if len(parts) != len(self.axes):
             raise ValueError(
                 f"`flux` must have a component for each of the {len(self.axes)} axes, "
@@ -193,6 +192,10 @@ class Grid(eqx.Module):
         if not is_traced(inside) and not inside.all():
             raise ValueError(f"`{name}` must lie from {axis.low:g} to {axis.high:g}.")
         return jnp.where(inside, places, jnp.nan)
+
+
+def _one_or_all(values: tuple) -> Any:
+    return values[0] if len(values) == 1 else values
 
 
 @functools.lru_cache(maxsize=16)

@@ -17,9 +17,8 @@ from credax.pde.krylov import Linear, stabilised_gradients
 from credax.pde.preconditioners import Preconditioner, preconditioner
 from credax.pde.scheme import Moved, Scheme, Stride, Track, largest
 
-# The share of a correction that a solve may miss, and the most iterations for that.
-ROUGH = 0.03, 40
-MOST_ADJOINT_ITERATIONS = 200
+ROUGH = 0.03  # the share of a correction that a solve may miss
+MOST_ITERATIONS = 60
 
 
 class ImplicitScheme(Scheme):
@@ -35,9 +34,9 @@ class ImplicitScheme(Scheme):
         return largest(self.plan.split(value))
 
     def settle(self, t: Array, value: Array) -> None:
-        rate = self.lines.rate(t, value, self.settled)
+        self.lines.rate(t, value, self.settled)
         if self.lines.start_error is not None:
-            self._defect(t, value, rate)
+            self._defect(t, value)
 
     def start(self, t: Array, value: Array, size: Array) -> Track:
         known = jnp.stack([value, size * self.lines.rate(t, value, self.settled)])
@@ -49,58 +48,54 @@ class ImplicitScheme(Scheme):
             value, jnp.pad(value[None], ((0, self.order), (0, 0))), like.nearness
         )
 
-    def step(
-        self, track: Track, stride: Stride, gap: Track | None
-    ) -> tuple[Moved, Moved | None]:
-        nearness = track.stepped(stride.ratio)
-        gain = Gains.of(nearness).value
+    def step(self, track: Track, stride: Stride) -> Moved:
+        history = extrapolate(track.history, stride.ratio)
+        rate, jacobian = self._linearised(stride.t, history[0])
+        return self._corrected(track._replace(history=history), stride, rate, jacobian)
 
-        def corrected(
-            scheme: ImplicitScheme, stride: Stride, y: Array, guess: Array, is_gap: bool
-        ) -> Moved:
-            rate_at = functools.partial(
-                scheme.lines.rate, stride.t, settled=scheme.settled
-            )
-            rate, jacobian = jax.linearize(rate_at, y)
-            if is_gap:
-                rate = jacobian(guess[0]) + scheme._defect(stride.t, y, rate)
-            shift = gain[0] * stride.size
-            surprise, is_solved = _solve(
-                lambda x: x - shift * jacobian(x),
-                stride.size * rate - guess[1],
-                *self.frozen()._aids(*stop_gradient((stride, y, shift))),
-            )
-            history = guess + gain[:, None] * surprise[None]
-            return Moved(
-                Track(history[0], history, nearness[:-1]), gain[0] * surprise, is_solved
-            )
-
-        guess = extrapolate(track.history, stride.ratio)
-        moved = corrected(self, stride, guess[0], guess, False)
-        if gap is None:
-            return moved, None
-        apart = extrapolate(gap.history, stride.ratio)
-        return moved, corrected(
-            self.frozen(), *stop_gradient((stride, guess[0])), apart, True
-        )
+    def follow(self, gap: Track, stride: Stride, twin: Moved) -> Moved:
+        history = extrapolate(gap.history, stride.ratio)
+        jacobian = self._linearised(stride.t, twin.seen)[1]
+        # The prediction's noise would be amplified in the defect.
+        rate = jacobian(history[0]) + self._defect(stride.t, twin.track.value)
+        return self._corrected(gap._replace(history=history), stride, rate, jacobian)
 
     def between(
         self, track: Track, before: Array, size: Array, fraction: Array, steps: int
     ) -> Array:
         return evaluate(track.history, (fraction - 1) * steps)
 
-    def _defect(self, t: Array, y: Array, rate: Array) -> Array:
+    def _linearised(self, t: Array, y: Array) -> tuple[Array, Linear]:
+        return jax.linearize(lambda y: self.lines.rate(t, y, self.settled), y)
+
+    def _corrected(
+        self, guess: Track, stride: Stride, rate: Array, jacobian: Linear
+    ) -> Moved:
+        """One step of Newton's method."""
+        nearness = guess.stepped(stride.ratio)
+        gain = Gains.of(nearness).value
+        shift = gain[0] * stride.size
+        surprise, is_solved = _solve(
+            lambda x: x - shift * jacobian(x),
+            stride.size * rate - guess.history[1],
+            *self.frozen()._aids(*stop_gradient((stride, shift))),
+        )
+        history = guess.history + gain[:, None] * surprise[None]
+        track = Track(history[0], history, nearness[:-1])
+        return Moved(track, guess.history[0], gain[0] * surprise, is_solved=is_solved)
+
+    def _defect(self, t: Array, y: Array) -> Array:
+        rate = self.lines.rate(t, y, self.settled)
         free, rates = self.plan.split(y), self.plan.split(rate)
         return self.plan.joined(self.lines.defect(t, free, rates, self.settled))
 
     def _aids(
-        self, stride: Stride, y: Array, shift: Array
+        self, stride: Stride, shift: Array
     ) -> tuple[Preconditioner, Array | float]:
         """A preconditioner, and the unit of each entry."""
+        t, y = stride.near
         free = self.plan.split(y)
-        found = preconditioner(
-            self.lines.values(stride.t, free, self.settled), y, shift
-        )
+        found = preconditioner(self.lines.values(t, free, self.settled), y, shift)
         if len(free) == 1:
             return found, 1.0
         units = [
@@ -118,12 +113,17 @@ def _solve(
         if helper.is_exact:
             return inverse(target), jnp.array(True)
         # An adjoint is no small correction, so it needs all its digits.
-        exact = float(jnp.finfo(target.dtype).eps) ** 0.6, MOST_ADJOINT_ITERATIONS
+        share = (
+            jnp.finfo(target.dtype).eps ** 0.6
+            if is_adjoint
+            else ROUGH / helper.blindness
+        )
         unit = 1 / units if is_adjoint else units
         x, is_solved = stabilised_gradients(
             lambda x: inverse(matrix(unit * x)) / unit,
             inverse(target) / unit,
-            *(exact if is_adjoint else ROUGH),
+            share,
+            MOST_ITERATIONS * (10 if is_adjoint else 1),
         )
         return unit * x, is_solved
 

@@ -1,6 +1,7 @@
 """A linear solve that needs only the matrix's action."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,8 +10,17 @@ from jax import Array
 Linear = Callable[[Array], Array]
 
 
+class _Search(NamedTuple):
+    x: Array
+    residual: Array
+    direction: Array
+    overlap: Array  # of the residual with the first one
+    left: Array  # its square
+    tries: Array
+
+
 def stabilised_gradients(
-    matrix: Linear, target: Array, share: float, most: int
+    matrix: Linear, target: Array, share: Array | float, most: int
 ) -> tuple[Array, Array]:
     """Van der Vorst's BiCGSTAB, until this share of `target` is left. And whether it got there.
 
@@ -18,29 +28,28 @@ def stabilised_gradients(
     """
     size = abs(target).max()
     first = _divided(target, size)
-    enough = share**2 * (first @ first)
+    whole = first @ first
 
-    def unfinished(carry: tuple[Array, ...]) -> Array:
-        _, residual, _, count = carry
-        return (residual @ residual > enough) & (count < most)
+    def unfinished(search: _Search) -> Array:
+        return (search.left > share**2 * whole) & (search.tries < most)
 
-    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        x, residual, direction, count = carry
-        overlap, along = first @ residual, matrix(direction)
+    def improve(search: _Search) -> _Search:
+        x, residual, direction, overlap, _, tries = search
+        along = matrix(direction)
         length = _divided(overlap, first @ along)
         halfway = residual - length * along
         across = matrix(halfway)
-        weight = _divided(across @ halfway, across @ across)
-        x, residual = (
-            x + length * direction + weight * halfway,
-            halfway - weight * across,
-        )
-        kept = _divided(first @ residual, overlap) * _divided(length, weight)
-        return x, residual, residual + kept * (direction - weight * along), count + 1
+        weight = _divided(*(jnp.stack([halfway, across]) @ across))
+        x += length * direction + weight * halfway
+        residual = halfway - weight * across
+        new, left = jnp.stack([first, residual]) @ residual
+        kept = _divided(new, overlap) * _divided(length, weight)
+        direction = residual + kept * (direction - weight * along)
+        return _Search(x, residual, direction, new, left, tries + 1)
 
-    start = jnp.zeros_like(first), first, first, jnp.int32(0)
-    x, residual, _, _ = jax.lax.while_loop(unfinished, improve, start)
-    return size * x, residual @ residual <= enough
+    start = _Search(jnp.zeros_like(first), first, first, whole, whole, jnp.int32(0))
+    end = jax.lax.while_loop(unfinished, improve, start)
+    return size * end.x, end.left <= share**2 * whole
 
 
 def _divided(top: Array, bottom: Array) -> Array:

@@ -14,6 +14,13 @@ from credax.pde.sides import HIGH, LOW
 from credax.pde.spectral import Fourier
 from credax.pde.terms import Term, orders, selected, terms
 
+# The conditions at an end under which a derivative is a power of the second one.
+_HINGED, _CLOSED = {Gives.VALUE, Gives.CURVATURE}, {Gives.SLOPE, Gives.FLUX}
+_MIRRORS = {
+    2: ({Gives.VALUE}, {Gives.SLOPE}, {Gives.FLUX}, _HINGED, _CLOSED),
+    4: (_HINGED, _CLOSED),
+}
+
 
 class LinearPart:
     """Each component's linear terms hold itself, or a partner as a wave's velocity does."""
@@ -83,11 +90,14 @@ class LinearPart:
         )
 
     @property
+    def is_paired(self) -> bool:
+        return self.partners != sorted(self.partners)
+
+    @property
     def oscillates(self) -> bool:
         """Whether fast modes turn rather than decay."""
         is_odd = any(len(term.slopes) % 2 for row in self.terms for term in row)
-        is_paired = self.partners != list(range(len(self.partners)))
-        return is_odd or is_paired or any(self.plan.layout.is_complex)
+        return is_odd or self.is_paired or any(self.plan.layout.is_complex)
 
     @property
     def _orders(self) -> list[float]:
@@ -119,19 +129,13 @@ class LinearPart:
             return not (degree % 2 and isinstance(axis, Volumes))
         sealed = next(slope.sealed for slope in term.slopes if slope.dim == dim)
         for end in (LOW, HIGH):
-            given = [
-                rule
-                for rule in source.rules.values()
-                if (rule.dim, rule.end) == (dim, end) and rule.gives != Gives.FLUX
-            ]
-            is_plain = (
-                len(given) == 1
-                and given[0].gives <= Gives.SLOPE
-                and not given[0].is_robin
+            rules = [r for r in source.rules.values() if (r.dim, r.end) == (dim, end)]
+            given = {r.gives for r in rules} - {Gives.FLUX} | (
+                {Gives.FLUX} if sealed[end] else set()
             )
-            if not (not given if sealed[end] else is_plain):
+            if given not in _MIRRORS.get(degree, ()) or any(r.is_robin for r in rules):
                 return False
-        return degree == 2
+        return True
 
 
 @functools.lru_cache(maxsize=128)

@@ -1,5 +1,7 @@
 """A PDE with its numbers: a system of ODEs for the nodes that no boundary fixes."""
 
+from collections.abc import Sequence
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,12 +35,12 @@ class Lines(Program):
 
     def rate(self, t: Array, flat: Array, settled: Settled) -> Array:
         values = self.values(t, self.plan.split(flat), settled)
-        return self.plan.joined(free_rates(values, list(self.plan.rates)))
+        return self.plan.joined(free_rates(values, self.plan.rates))
 
     def state(self, t: Array, unknowns: PyTree) -> PyTree:
         """With the nodes that are fixed."""
         plan, leaves = self.plan, jax.tree.leaves(unknowns)
-        values = self.values(t, [leaves[c.leaf][c.index] for c in plan.components], {})
+        values = self.values(t, [leaves[c.leaf][c.entry] for c in plan.components], {})
         return plan.stacked([values.field(c) for c in plan.components])
 
     def defect(
@@ -54,7 +56,7 @@ class Lines(Program):
         rival = Rival(self.values(t, free, settled))
         defects = []
         for c, rate, moving in zip(
-            plan.components, _rates(rival, list(plan.rates)), motion, strict=True
+            plan.components, _rates(rival, plan.rates), motion, strict=True
         ):
             residual = free_nodes(rate - rival.forth(moving), c.fixed)
             defect = rival.back(jnp.pad(residual, np.array(c.fixed, int)))
@@ -70,17 +72,19 @@ class Lines(Program):
         return defects
 
 
-def free_rates(values: Evaluation, rates: list[Expr | None]) -> list[Array]:
+def free_rates(values: Evaluation, rates: Sequence[Expr | None]) -> list[Array]:
     """These parts of the rates, with inflow and upwinding, at the nodes that are free."""
     pairs = zip(_rates(values, rates), values.plan.components, strict=True)
     return [free_nodes(rate, c.fixed) for rate, c in pairs]
 
 
-def _rates(values: Evaluation, rates: list[Expr | None]) -> list[Array]:
+def _rates(values: Evaluation, rates: Sequence[Expr | None]) -> list[Array]:
     each = zip(rates, values.plan.components, upwinding(values), strict=True)
     return [
         values.widened(
-            (0.0 if rate is None else values.given(rate)) + values.inflow(c) + upwind
+            (jnp.asarray(0.0) if rate is None else values.given(rate))
+            + values.inflow(c)
+            + upwind
         ).astype(c.state.dtype)
         for rate, c, upwind in each
     ]

@@ -15,13 +15,14 @@ from credax.pde.linear_part import linear_part
 from credax.pde.lines import Lines
 from credax.pde.plan import Plan
 from credax.pde.scheme import Scheme
+from credax.pde.terms import terms
 
 
 class GridMethod(Formula):
     order: int | None = eqx.field(default=None, static=True)
 
     starts_gently: ClassVar[bool] = True
-    orders: eqx.AbstractClassVar[tuple[int, ...]]
+    orders: ClassVar[tuple[int, ...]] = ()
 
     def __check_init__(self) -> None:
         if self.order not in (None, *self.orders):
@@ -85,3 +86,12 @@ def suited(plan: Plan) -> GridMethod:
     if is_banded and diffuses and not part.is_all:
         return Implicit()
     return Exponential() if part.is_enough else Implicit()
+
+
+def may_stiffen(plan: Plan) -> bool:
+    """Whether the rest holds reactions or diffusion, which an implicit filter would take in its stride."""
+    part = linear_part(plan)
+    each = (term for rest in part.rest if rest for term in terms(rest))
+    return not part.oscillates and any(
+        plan.is_reaction(term) or len(term.slopes) > 1 for term in each
+    )

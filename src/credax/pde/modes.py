@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -33,22 +33,24 @@ class Basis(NamedTuple):
 @functools.lru_cache(maxsize=32)
 def basis(axis: Axis, fixed: Ends) -> Basis | None:
     """None if there is no real one, or only too large a one."""
-    if isinstance(axis, Differences) and axis.order == 2 and fixed[0] == fixed[1]:
-        if axis.points > LARGEST_QUICK_MATRIX:
-            return _mirrored(axis, fixed[0])
+    is_mirrored = (
+        isinstance(axis, Differences) and axis.order == 2 and fixed[0] == fixed[1]
+    )
+    if is_mirrored and axis.points > LARGEST_QUICK_MATRIX:
+        return _mirrored(axis, fixed[0])
     if axis.points > LARGEST_EIGENBASIS:
         return None
     assert isinstance(axis, Staggered)
     free = slice(int(fixed[0]), axis.points - fixed[1])
-    with jax.enable_x64(True), jax.core.eval_context():
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
         slopes = np.array(axis.to_faces(jnp.eye(axis.points), -1, 1))
         slopes[:, [0, -1]] *= np.array(fixed)
         matrix = np.array(axis.from_faces(jnp.asarray(slopes), -1)).T[free, free]
     values, vectors = np.linalg.eig(matrix)
-    if values.imag.any():
+    if np.imag(values).any():
         return None
-    vectors = vectors.real / abs(vectors).max(axis=0)
-    values = np.where(abs(values) * axis.length**2 < 0.01, 0, values.real)
+    vectors = np.real(vectors) / abs(vectors).max(axis=0)
+    values = np.where(abs(values) * axis.length**2 < 0.01, 0, np.real(values))
     return Basis(
         functools.partial(times, np.linalg.inv(vectors)),
         functools.partial(times, vectors),
@@ -111,7 +113,7 @@ class Transform:
             modes = found.backward(modes, dim)
         return modes
 
-    def symbol(self, degrees: Sequence[int], dtype: np.dtype) -> Array:
+    def symbol(self, degrees: Iterable[int], dtype: np.dtype) -> Array:
         """Of a derivative, which is of degree 0 or even along closed axes."""
         factors = [self._symbol(index, degree) for index, degree in enumerate(degrees)]
         return self.outer(factors, dtype)
@@ -121,10 +123,10 @@ class Transform:
         rank, result = len(self.axes), jnp.ones([1] * len(self.axes), dtype)
         for dim, factor in enumerate(factors, -rank):
             factor = factor[: self.shape[dim]]
-            if factor.imag.any():
+            if np.imag(factor).any():
                 result *= along(factor.astype(np.promote_types(dtype, "F")), dim, rank)
             elif (factor != 1).any():
-                result *= along(factor.real.astype(dtype), dim, rank)
+                result *= along(np.real(factor).astype(dtype), dim, rank)
         return result
 
     def inverse_laplace(self, dtype: np.dtype) -> Array:

@@ -17,7 +17,8 @@ from credax.pde.grid import Grid
 from credax.pde.modes import Ends
 from credax.pde.reading import Reader
 from credax.pde.sides import HIGH, LOW, Rule
-from credax.pde.terms import orders, selected, terms, with_outer_slopes
+from credax.pde.stencils import stored
+from credax.pde.terms import Term, orders, selected, terms, with_outer_slopes
 from credax.tracing.program import Recipe
 
 
@@ -25,7 +26,7 @@ class Component(NamedTuple):
     """One number a node: a leaf of the state, or an entry along its leading axes."""
 
     leaf: int
-    index: tuple[int, ...]
+    entry: tuple[int, ...]
     state: Expr
     fixed: tuple[Ends, ...]  # along each axis
     rules: dict[int, Rule]  # by their place among all rules
@@ -72,7 +73,7 @@ class Plan:
         rates = list(map(reader.fields, outputs, self.leaves))
         supply = map(reader.whole, outputs[len(rates) :])
         self.data = [[next(supply) for _ in each] for each in data]
-        self.rates = [_sealed(rates[c.leaf][c.index], c) for c in self.components]
+        self.rates = [_sealed(rates[c.leaf][c.entry], c) for c in self.components]
         # By equation, component, and axis or all axes together.
         self.orders = orders(list(self.rates), len(self.components), self.rank)
         self.graph = list(walk(self.rates))
@@ -80,10 +81,10 @@ class Plan:
     def split(self, flat: Array) -> list[Array]:
         """Each component's free nodes."""
         leaves = jax.tree.leaves(self.layout.unflatten(flat))
-        return [leaves[c.leaf][c.index] for c in self.components]
+        return [stored(leaves[c.leaf][c.entry]) for c in self.components]
 
     def joined(self, fields: list[Array]) -> Array:
-        return self.layout.flatten(self.stacked(fields))
+        return self.layout.flatten(self.stacked(list(map(stored, fields))))
 
     def stacked(self, fields: list[Array]) -> PyTree:
         """Components as a state."""
@@ -93,6 +94,11 @@ class Plan:
             own = jnp.stack([field for field, c in pairs if c.leaf == number])
             leaves.append(own.reshape(like.shape[: -self.rank] + own.shape[1:]))
         return jax.tree.unflatten(self.layout.structure, leaves)
+
+    def is_reaction(self, term: Term) -> bool:
+        """Whether it holds the state, but no derivative of it."""
+        order = orders([term.base], len(self.components), self.rank).max()
+        return not term.slopes and order == 0
 
     def carried(self, dim: int) -> list[int]:
         """The components that may travel along an axis: those in a cycle of slopes.

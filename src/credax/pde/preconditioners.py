@@ -28,6 +28,8 @@ class Preconditioner(NamedTuple):
     # From the matrix's action, and whether that is the transposed one.
     inverse: Callable[[Linear, bool], Linear]
     is_exact: bool
+    # Roughly, how much larger the error of a solve may be than this inverse shows.
+    blindness: Array | float = 1.0
 
 
 def preconditioner(values: Evaluation, y: Array, shift: Array) -> Preconditioner:
@@ -39,16 +41,22 @@ def preconditioner(values: Evaluation, y: Array, shift: Array) -> Preconditioner
         )
     if len(y) <= LARGEST_DENSE:
         return Preconditioner(lambda matrix, _: _dense(matrix, y), True)
-    inverses = [_in_modes(values, component, shift) for component in plan.components]
+    inverses, contrasts = zip(
+        *(_in_modes(values, c, shift) for c in plan.components), strict=True
+    )
 
     def inverse(flat: Array) -> Array:
         pairs = zip(inverses, plan.split(flat), strict=True)
         return plan.joined([each(u) for each, u in pairs])
 
+    blindness = jnp.clip(jnp.sqrt(jnp.max(jnp.array(contrasts)) / 3), 1, 100)
+
     def transposed(flat: Array) -> Array:
         return jax.linear_transpose(inverse, flat)(flat)[0]
 
-    return Preconditioner(lambda _, flip: transposed if flip else inverse, False)
+    return Preconditioner(
+        lambda _, flip: transposed if flip else inverse, False, blindness
+    )
 
 
 def _dense(matrix: Linear, like: Array) -> Linear:
@@ -88,38 +96,52 @@ def _by_node(plan: Plan, matrix: Linear, like: Array, reach: int) -> Linear:
     return lambda b: solve(b[order])[back]
 
 
-def _in_modes(values: Evaluation, component: Component, shift: Array) -> Linear:
-    """For the component's highest derivatives with their mean coefficients, rescaled
-    at each node to suit the true ones (after Concus and Golub).
+def _in_modes(
+    values: Evaluation, component: Component, shift: Array
+) -> tuple[Linear, Array]:
+    """For the component's highest derivatives, with their mean coefficients.
+
+    Where the true ones are smaller, the diagonal makes up for it. Also gives by how much
+    the mean ones exceed the least.
     """
     plan, row, dtype = values.plan, component.state.detail, shift.dtype
-    pairs = zip(plan.grid.axes, component.fixed, strict=True)
-    axes = tuple(_with_basis(*pair) for pair in pairs)
+    axes = tuple(map(_with_basis, plan.grid.axes, component.fixed))
     transform = Transform(axes, component.fixed, component.state.dtype.kind == "c")
 
     def coefficient(dim: int, degree: int) -> Array:
-        found = coefficients(values, row, dim, degree)[row]
-        return shift * free_nodes(
-            jnp.where(jnp.isfinite(found), found, 0), component.fixed
+        found = free_nodes(coefficients(values, row, dim, degree)[row], component.fixed)
+        return jnp.where(jnp.isfinite(found), found, 0)
+
+    decay = jnp.maximum(-coefficient(-1, 0).real, 0)
+    symbol, diagonal = jnp.zeros((), dtype), jnp.zeros_like(decay)
+    for dim, degree in enumerate(plan.orders[row, row, :-1], -plan.rank):
+        if degree > 1 and (axes[dim].periodic or degree % 2 == 0) and transform.exists:
+            local = coefficient(dim, int(degree))
+            waves = transform.symbol(
+                int(degree) * np.eye(plan.rank, dtype=int)[dim], dtype
+            )
+            symbol -= local.mean() * waves
+            diagonal += abs(local) * abs(waves).mean()
+    size = abs(shift)
+    if not symbol.ndim:
+        return lambda u: u / (1 + size * decay), jnp.ones((), dtype)
+    least, typical = 1 + size * decay.min(), size * diagonal.mean()
+    contrast = (least + typical) / (1 + size * (decay + diagonal).min())
+    decay, diagonal, symbol = 1 + size * decay, size * diagonal, shift * symbol
+    # Fast reactions are scaled out, for modes between the smoothest and the stiffest.
+    middle = typical / jnp.sqrt(1 + typical)
+    share = (least + middle) / (decay + middle)
+    share *= jnp.sqrt(jnp.clip((1 + typical) / (1 + diagonal), 0.5, 2))
+    scale, factor = jnp.sqrt(share), 1 / (least + symbol)
+    missing = jnp.maximum(1 / (decay + diagonal) - share / (least + typical), 0)
+
+    def inverse(u: Array) -> Array:
+        return (
+            scale * transform.backward(factor * transform.forward(scale * u))
+            + missing * u
         )
 
-    decay = 1 + jnp.maximum(-coefficient(-1, 0).real, 0)
-    symbol, strength = jnp.zeros((), dtype), jnp.zeros_like(decay)
-    for dim, degree in enumerate(plan.orders[row, row, :-1], -plan.rank):
-        is_odd = degree > 0 and degree % 2 and not axes[dim].periodic
-        if degree > 1 and not is_odd and transform.exists:
-            local = coefficient(dim, int(degree))
-            degrees = int(degree) * np.eye(plan.rank, dtype=int)[dim]
-            waves = transform.symbol(degrees, dtype)
-            symbol -= local.mean() * waves
-            strength += abs(local) * abs(waves).max()
-    if not symbol.ndim:
-        return lambda u: u / decay
-    # The scale suits modes halfway between the smoothest and the stiffest.
-    middle = strength / jnp.sqrt(1 + strength.mean())
-    scale = jax.lax.rsqrt((decay + middle) / (decay + middle).mean())
-    factor = 1 / (decay.mean() + symbol)
-    return lambda u: scale * transform.backward(factor * transform.forward(scale * u))
+    return inverse, contrast
 
 
 def _with_basis(axis: Axis, fixed: Ends) -> Axis:

@@ -79,11 +79,11 @@ class Reader:
                 eqn.params.get("call_jaxpr") or eqn.params["jaxpr"], inputs
             )
         if name == GRID_OPERATOR and eqn.params["axes"] == self.axes:
-            if (result := self._operator(eqn, inputs[0])) is not None:
-                return [result]
-        elif any(isinstance(value, np.ndarray) for value in inputs):
-            if (results := self._on_fields(eqn, inputs)) is not None:
-                return results
+            results = self._operator(eqn, inputs[0])
+        else:
+            results = self._on_fields(eqn, inputs)
+        if results is not None:
+            return results
         if any(step.primitive.name == GRID_OPERATOR for step in _inner(eqn)):
             raise ValueError(
                 f"`rhs` uses the grid inside `{name}`, where its boundary conditions and "
@@ -99,21 +99,18 @@ class Reader:
             self._uniform.update(results)
         return list(results)
 
-    def _operator(self, eqn: JaxprEqn, value: Value) -> np.ndarray | None:
+    def _operator(self, eqn: JaxprEqn, value: Value) -> list[Value] | None:
         operator, fields = (
             eqn.params["operator"],
             self.fields(value, eqn.invars[0].aval),
         )
         if isinstance(operator, InverseLaplace):
-            return _each(
-                lambda x: Expr.of(Kind.INVERSE_LAPLACE, [x], None, x.dtype, On.SPACE),
-                fields,
-            )
+            return [_each(_inverse_laplace, fields)]
         if not isinstance(operator, Derivative):
             return None
         for _ in range(operator.degree):
             fields = _each(functools.partial(self._slope, operator.dim), fields)
-        return fields
+        return [fields]
 
     def _slope(self, dim: int, x: Expr) -> Expr:
         new = Expr.of(Kind.DERIVATIVE, [x], Slope(dim), x.dtype, On.SPACE)
@@ -122,7 +119,9 @@ class Reader:
     def _on_fields(self, eqn: JaxprEqn, inputs: list[Value]) -> list[Value] | None:
         """None unless the equation treats all nodes alike."""
         outputs = [_aval(var) for var in eqn.outvars]
-        if any(aval.shape[-len(self.shape) :] != self.shape for aval in outputs):
+        has_fields = any(isinstance(value, np.ndarray) for value in inputs)
+        shapes = {aval.shape[-len(self.shape) :] for aval in outputs}
+        if not has_fields or shapes != {self.shape}:
             return None
         name, leading = eqn.primitive.name, self._leading(outputs[0])
         pairs = zip(inputs, eqn.invars, strict=True)
@@ -164,7 +163,7 @@ def _rearranged(
     """The result of an equation that only acts along leading axes."""
     name, params = eqn.primitive.name, eqn.params
     old = _aval(eqn.invars[0]).ndim - rank
-    axis = params.get("axis", params.get("dimension"))
+    axis = params.get("axis", params.get("dimension", 0))
     if name in ("concatenate", "stack") and axis < len(leading):
         return [getattr(np, name)(list(fields), axis)]
     first = next(fields)
@@ -194,6 +193,10 @@ def _rearranged(
             first = np.asarray(total(first, axis))
         return [first]
     return None
+
+
+def _inverse_laplace(x: Expr) -> Expr:
+    return Expr.of(Kind.INVERSE_LAPLACE, [x], None, x.dtype, On.SPACE)
 
 
 def _each(function: Any, *fields: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The rates on a rival grid, which shows the error of the user's."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -56,23 +58,22 @@ class Rival(Evaluation):
         # A coefficient need not be defined on a side that is fixed.
         doubt = jnp.where(jnp.isfinite(doubt), doubt, 0)
         if place != NODES:
-            # A small conductivity beside a large one is in doubt only by its own size.
-            axis = self.axes[place.dim]
-            sizes = jnp.array(nearby(abs(nodal), axis, place.dim, 2)).max(axis=0)
-            share = padded(
-                doubt / jnp.where(sizes > 0, sizes, 1),
-                1,
-                int(not axis.periodic),
-                place.dim,
-                "wrap" if axis.periodic else "edge",
-            )
-            doubt = sliding((2, 2), share, place.dim) * abs(value)
+            doubt = self._share_on_faces(doubt, nodal, place.dim) * abs(value)
         if jnp.issubdtype(expr.dtype, jnp.inexact):
             return value + doubt
         is_doubtful = abs(doubt) > DOUBTFUL_MASK
         if expr.dtype == bool:
             return value & ~is_doubtful
         return value - is_doubtful.astype(expr.dtype) * (value > value.min())
+
+    def _share_on_faces(self, doubt: Array, nodal: Array, dim: int) -> Array:
+        """A small conductivity beside a large one is in doubt only by its own size."""
+        sizes, ring = abs(nodal), self.axes[dim].periodic
+        for other, axis in enumerate(self.axes, -self.plan.rank):
+            sizes = functools.reduce(jnp.maximum, nearby(sizes, axis, other, 3))
+        share = doubt / jnp.maximum(jnp.where(sizes > 0, sizes, 1), 2 * abs(doubt))
+        share = padded(share, 1, int(not ring), dim, "wrap" if ring else "edge")
+        return sliding((2, 2), share, dim)
 
     def _as_numbers(self, expr: Expr, place: Place) -> Array:
         value = self.widened(self.at(expr, place), place)

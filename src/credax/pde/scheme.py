@@ -29,11 +29,15 @@ class Stride(NamedTuple):
     size: Array  # negative backward in time
     ratio: Array  # to the last
     units: Array  # the size of each component
+    # A time and a value close by. All filters share them, and so what is found there.
+    near: tuple[Array, Array]
 
 
 class Moved(NamedTuple):
     track: Track
+    seen: Array  # the state at which the rates were last evaluated
     correction: Array
+    remainder: Array | None = None  # what another correction would add, if explicit
     is_solved: Array | bool = True
 
 
@@ -64,20 +68,21 @@ class Scheme(abc.ABC):
     def start(self, t: Array, value: Array, size: Array) -> Track: ...
 
     @abc.abstractmethod
-    def step(
-        self, track: Track, stride: Stride, gap: Track | None
-    ) -> tuple[Moved, Moved | None]:
-        """`gap` is the distance to the rival grid's solution, and takes the same step."""
+    def resting(self, like: Track, value: Array) -> Track:
+        """A track whose rate of change is not known."""
+
+    @abc.abstractmethod
+    def step(self, track: Track, stride: Stride) -> Moved: ...
+
+    @abc.abstractmethod
+    def follow(self, gap: Track, stride: Stride, twin: Moved) -> Moved:
+        """The step of the distance from `twin` to the rival grid's solution."""
 
     @abc.abstractmethod
     def between(
         self, track: Track, before: Array, size: Array, fraction: Array, steps: int
     ) -> Array:
         """Within a stretch of this size that began at `before` and took so many steps."""
-
-    def resting(self, like: Track, value: Array) -> Track:
-        """A track whose past is not known."""
-        return Track(value, jnp.zeros_like(like.history), like.nearness)
 
     def frozen(self) -> Self:
         """With no derivative, for the gap: its NaN must not reach the solution's."""

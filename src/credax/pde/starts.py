@@ -78,7 +78,7 @@ def _error(plan: Plan, start: Program | None, state: PyTree) -> Array:
         )
     leaves = jax.tree.leaves(doubts)
     fields = [
-        free_nodes(leaves[c.leaf][c.index], c.fixed).astype(c.state.dtype)
+        free_nodes(leaves[c.leaf][c.entry], c.fixed).astype(c.state.dtype)
         for c in plan.components
     ]
     return plan.joined(fields)

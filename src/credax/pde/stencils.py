@@ -5,11 +5,13 @@
 
 import functools
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+Tree = TypeVar("Tree")
 
 
 class Stencil(NamedTuple):
@@ -104,9 +106,14 @@ def _rows(rows: np.ndarray, u: Array, start: int, dim: int) -> Array:
     """By sums, since a matrix product would be a kernel of its own."""
     dtype = jnp.finfo(u.dtype).dtype
     terms = (
-        along(column.astype(dtype), dim, u.ndim)
-        * part(u, start + k, start + k + 1, dim)
+        part(u, start + k, start + k + 1, dim)
+        * along(column.astype(dtype), dim, u.ndim)
         for k, column in enumerate(rows.T)
         if column.any()
     )
     return functools.reduce(lax.add, terms)
+
+
+def stored(u: Tree) -> Tree:
+    """`u`, written to memory. XLA would else compute it anew within each use."""
+    return lax.optimization_barrier(u)

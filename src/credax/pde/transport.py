@@ -2,7 +2,6 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -10,6 +9,7 @@ from credax.gauss.roots import safe_sqrt
 from credax.pde.differences import Volumes
 from credax.pde.evaluation import Evaluation, Place
 from credax.pde.expression import Kind, On
+from credax.pde.stencils import stored
 
 # The speed of a system is the size of its matrix's power of 2 ** this, at the root.
 SQUARINGS = 4
@@ -55,12 +55,17 @@ def _spectral_radius(matrix: Array) -> Array:
 
     def square(power: Array, size: Array) -> Array:
         unit = power / jnp.where(size > 0, size, 1)[None, None]
-        return sum(unit[:, k, None] * unit[None, k] for k in range(len(unit)))
+        return functools.reduce(
+            jnp.add, (unit[:, k, None] * unit[None, k] for k in range(len(unit)))
+        )
 
     sizes = []
     for _ in range(SQUARINGS + 1):
-        # Else XLA would compute each power anew for each entry of the next.
-        matrix = jax.lax.optimization_barrier(matrix)
-        sizes.append(functools.reduce(jnp.maximum, sum(abs(matrix).swapaxes(0, 1))))
+        matrix = stored(matrix)
+        sizes.append(
+            functools.reduce(
+                jnp.maximum, functools.reduce(jnp.add, abs(matrix).swapaxes(0, 1))
+            )
+        )
         matrix = square(matrix, sizes[-1])
     return functools.reduce(lambda root, size: size * safe_sqrt(root), sizes[::-1])

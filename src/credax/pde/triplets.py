@@ -5,6 +5,7 @@ The gap takes the coarse twin's steps, so it holds no error of time's own.
 
 from typing import ClassVar, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,7 +17,7 @@ from credax.ode.system import System
 from credax.pde.bars import Gap, Unseen, bars
 from credax.pde.differences import Volumes
 from credax.pde.evaluation import Settled
-from credax.pde.judging import ERROR_SHARE, Moves, judge
+from credax.pde.judging import ERROR_SHARE, Moves, is_held_back, judge
 from credax.pde.lines import Lines
 from credax.pde.methods import GridMethod
 from credax.pde.pinning import hidden_speed
@@ -24,6 +25,7 @@ from credax.pde.scheme import Scheme, Stride, Track, largest
 
 # A limiter's kinks keep the error from falling faster than the step's cube.
 LIMITED_RATIO = 4.0
+PATIENCE = 100
 
 
 class Run(NamedTuple):
@@ -42,12 +44,14 @@ class State(NamedTuple):
     size: Array  # of the last step, with the sign of time's direction
     peak: Array  # of each component
     unseen: Unseen
+    held_back: Array  # roughly, for how many steps stiffness has been too costly
     lines: Lines
     settled: Settled
 
 
 class Triplets(Stepper):
     method: GridMethod
+    is_on_trial: bool = eqx.field(default=False, static=True)
 
     measures_noise: ClassVar[bool] = False
     knows_shapes: ClassVar[bool] = True
@@ -63,7 +67,9 @@ class Triplets(Stepper):
         gap = None if error is None else scheme.enter(error)
         runs = _fresh(scheme, system, t, size, value, value, gap)
         peak = stop_gradient(scheme.sizes(value))
-        return State(*runs, zero, peak, Unseen(0 * peak, zero), lines, scheme.settled)
+        return State(
+            *runs, zero, peak, Unseen(0 * peak, zero), zero, lines, scheme.settled
+        )
 
     def restart(self, system: System, state: State, restart: Restart) -> State:
         scheme = self._scheme(state)
@@ -77,19 +83,21 @@ class Triplets(Stepper):
         self, system: System, state: State, step: Step
     ) -> tuple[State, Outcome]:
         scheme, size = self._scheme(state), system.direction * step.size
-        whole = Stride(system.seen_time(step.end), size, step.ratio, step.tolerance)
+        t = system.seen_time(step.end)
+        whole = Stride(t, size, step.ratio, step.tolerance, (t, state.fine.track.value))
         if step.is_probe:
             return _probe(scheme, state, whole)
         first = whole._replace(
             t=system.seen_time(step.end - step.size / 2), size=size / 2
         )
         second = whole._replace(size=size / 2, ratio=jnp.ones_like(size))
-        coarse, gap = scheme.step(
-            state.coarse.track, whole, state.gap and state.gap.track
-        )
-        halfway = scheme.step(state.fine.track, first, None)[0]
-        fine = scheme.step(halfway.track, second, None)[0]
+        coarse = scheme.step(state.coarse.track, whole)
+        halfway = scheme.step(state.fine.track, first)
+        fine = scheme.step(halfway.track, second)
         frozen, before = scheme.frozen(), state.fine.track.value
+        gap = state.gap and frozen.follow(
+            state.gap.track, *stop_gradient((whole, coarse))
+        )
         moves = stop_gradient(Moves(coarse, halfway, fine, gap))
         outcome, peak, lost = judge(
             frozen, moves, stop_gradient(before), state.peak, step
@@ -100,11 +108,18 @@ class Triplets(Stepper):
             size=size,
             peak=peak,
         )
+        if self.is_on_trial:
+            steps_left = stop_gradient(system.span - step.end) / step.size
+            count = state.held_back + jnp.where(
+                is_held_back(frozen, moves.coarse, steps_left), 1, -1
+            )
+            new = new._replace(held_back=jnp.maximum(count, 0))
+            outcome = outcome._replace(gives_up=count > PATIENCE)
         if gap is None or state.gap is None:
             return new, outcome
         value, history = (jnp.where(lost.any(), 0, x) for x in gap.track[:2])
         flat = frozen.leave(moves.coarse.track.value)
-        speed = hidden_speed(frozen.lines, stop_gradient(whole.t), flat, frozen.settled)
+        speed = hidden_speed(frozen.lines, stop_gradient(t), flat, frozen.settled)
         return new._replace(
             gap=Run(Track(value, history, gap.track.nearness), state.gap.track.value),
             unseen=Unseen(
@@ -170,7 +185,7 @@ def _fresh(
 
 def _probe(scheme: Scheme, state: State, stride: Stride) -> tuple[State, Outcome]:
     """Only the coarse twin's step, with an outcome at the nodes."""
-    moved = scheme.step(state.coarse.track, stride, None)[0]
+    moved = scheme.step(state.coarse.track, stride)
     run = Run(moved.track, state.coarse.track.value)
     rows = moved.track.value, run.change, ERROR_SHARE * moved.correction
     y, change, correction = (scheme.leave(row)[None] for row in rows)

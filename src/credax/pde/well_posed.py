@@ -1,14 +1,21 @@
 """Whether each side has as many conditions as the equation's derivatives call for."""
 
+import functools
+
 import jax
 import numpy as np
+from jax import Array
+from jaxtyping import PyTree
 
+from credax.gauss.checks import is_traced
 from credax.pde.boundary import Gives
 from credax.pde.differences import Volumes
-from credax.pde.expression import Kind
-from credax.pde.plan import Component, Plan
+from credax.pde.expression import Kind, On
+from credax.pde.lines import Lines
+from credax.pde.plan import Component, Plan, free_nodes
 from credax.pde.sides import HIGH, LOW, Rule, side_name
 from credax.pde.terms import orders, terms
+from credax.pde.transport import coefficients
 
 _NAMES = {
     Gives.SLOPE: "Neumann or Robin",
@@ -61,12 +68,12 @@ def _check_count(plan: Plan, leaf: int, own: list[int], dim: int) -> None:
                 f"{name} needs {order} in all, and {order // 2} or more at each end. "
                 "Join two on one side with `&`."
             )
-        if count > max(1, (widest + 1) // 2) or (order > 2 and sum(counts) > order):
-            if count == max(counts):
-                raise ValueError(
-                    f"There are too many conditions at {side}, for a derivative of "
-                    f"degree {order} along {name}. Leave one out."
-                )
+        is_over = order > 2 and sum(counts) > order and count == max(counts)
+        if count > max(1, (widest + 1) // 2) or is_over:
+            raise ValueError(
+                f"There are too many conditions at {side}, for a derivative of "
+                f"degree {order} along {name}. Leave one out."
+            )
 
 
 def _is_used(plan: Plan, component: Component, rule: Rule) -> bool:
@@ -108,3 +115,47 @@ def _whose(plan: Plan, leaf: int) -> str:
     numbered = jax.tree.unflatten(plan.layout.structure, range(len(plan.leaves)))
     path = jax.tree_util.keystr(jax.tree.leaves_with_path(numbered)[leaf][0])
     return f" for {path}" if path else ""
+
+
+def check_transport(lines: Lines, t: Array, state: PyTree) -> None:
+    """Pure transport of one field needs its value just where it flows in.
+
+    That depends on numbers, so it is only checked where they are known.
+    """
+    plan = lines.plan
+    if (
+        len(plan.components) > 1
+        or plan.orders.max() != 1
+        or On.TIME in plan.rates[0].on
+    ):
+        return
+    for dim, axis in enumerate(plan.grid.axes, -plan.rank):
+        if axis.periodic or isinstance(axis, Volumes):
+            continue
+        if is_traced(velocity := _velocity(lines, t, state, dim)):
+            return
+        velocity = np.real(velocity)
+        for end, sign in ((LOW, -1), (HIGH, 1)):
+            outward = sign * velocity.take(-end, dim)
+            slack = 1e-6 * abs(velocity).max()
+            side = side_name(plan.grid, dim, end)
+            is_given = any((r.dim, r.end) == (dim, end) for r in plan.rules)
+            if is_given and (outward > slack).all():
+                raise ValueError(
+                    f"There are too many conditions at {side}, where the field flows "
+                    "out. Use Free() there."
+                )
+            if not is_given and (outward < -slack).any():
+                raise ValueError(
+                    f"A condition is missing at {side}, where the field flows in. Give "
+                    "Dirichlet or Flux there."
+                )
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _velocity(lines: Lines, t: Array, state: PyTree, dim: int) -> Array:
+    (component,), (field,) = lines.plan.components, jax.tree.leaves(state)
+    free = free_nodes(field[component.entry], component.fixed).astype(
+        component.state.dtype
+    )
+    return -coefficients(lines.values(t, [free], {}), 0, dim, 1)[0]

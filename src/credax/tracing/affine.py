@@ -13,8 +13,8 @@ GRID_OPERATOR = "credax_grid_operator"
 # Primitives that are linear in all of their operands together.
 _LINEAR = frozenset(
     """add add_any broadcast_in_dim complex concatenate conj convert_element_type copy
-    cumsum device_put fft imag neg pad real reduce_sum reduce_window_sum reshape rev
-    slice split squeeze stack sub tile transpose unstack""".split()  # noqa: SIM905
+    cumsum device_put fft imag neg optimization_barrier pad real reduce_sum
+    reduce_window_sum reshape rev slice split squeeze stack sub tile transpose unstack""".split()  # noqa: SIM905
 )
 # Linear in either operand while the other is fixed.
 PRODUCTS = frozenset({"mul", "dot_general", "conv_general_dilated"})
