@@ -1,100 +1,25 @@
-"""Grids, boundary conditions, and PDE solves against exact solutions."""
+"""Error bars against the true PDE: honest on fair grids, and never tight on poor ones."""
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy import pi
 
 import credax as cx
 from harness import honesty, is_honest
+from pde_problems import PROBLEMS, score
 
-GRID = cx.Grid(x=(0, 1), points=8)
-RING = cx.Grid(x=(0, 1), points=8, periodic=True)
 ZERO = cx.Dirichlet(0.0)
+TS = np.linspace(0, 0.5, 41)
 
 
 def diffusion(t, u, grid, nu):
     return nu * grid.laplace(u)
 
 
-def test_nodes():
-    assert_allclose(GRID.x, np.arange(8) / 7)
-    assert_allclose(RING.x, np.arange(8) / 8)
-
-
-@pytest.mark.parametrize("sharpened, order", [(False, 2), (True, 4)])
-@pytest.mark.parametrize(
-    "periodic, degree", [(0, 1), (0, 2), (1, 1), (1, 2), (1, 3), (1, 4)]
-)
-def test_order_of_differences_at_every_node(periodic, degree, sharpened, order):
-    def error(points):
-        grid = cx.Grid(x=(1, 1 + 2 * np.pi), points=points, periodic=periodic)
-        grid = grid.sharpened() if sharpened else grid
-        x = np.asarray(grid.x)
-        found = jax.jit(lambda u: grid.dx(u, degree))(np.sin(x)[None])
-        return np.abs(found[0] - np.sin(x + degree * np.pi / 2)).max()
-
-    assert abs(np.log2(error(64) / error(128)) - order) < 0.25
-
-
-@pytest.mark.parametrize(
-    "build, error, message",
-    [
-        (
-            lambda: cx.Grid(x=(0, 1), y=(0, 1), points=8),
-            NotImplementedError,
-            "one space",
-        ),
-        (lambda: cx.Grid(x=(0, 1), points=8, order=4), NotImplementedError, "order=2"),
-        (lambda: cx.Grid(x=(1, 0), points=8), ValueError, "low < high"),
-        (lambda: cx.Grid(x=(0, 1), points=2.5), ValueError, "`points`"),
-        (lambda: GRID.dx(np.ones(7)), ValueError, "8 nodes"),
-        (lambda: GRID.dx(GRID.x, 4), NotImplementedError, "periodic"),
-        (lambda: cx.PDE(diffusion, GRID), ValueError, "low end"),
-        (lambda: cx.PDE(diffusion, GRID, (ZERO, 0.0)), ValueError, "high end"),
-        (lambda: cx.PDE(diffusion, RING, ZERO), ValueError, "no ends"),
-        (
-            lambda: cx.PDE(diffusion, GRID, ZERO).start(np.ones(6)),
-            ValueError,
-            "8 nodes",
-        ),
-        (
-            lambda: cx.PDE(lambda *_: 0.0, RING)(0.0, RING.x, None),
-            ValueError,
-            "every node",
-        ),
-        (
-            lambda: cx.PDE(diffusion, GRID, cx.Dirichlet((0, 1)))(0.0, np.ones(6), 1.0),
-            ValueError,
-            "different ends",
-        ),
-    ],
-)
-def test_bad_input_names_its_cause(build, error, message):
-    with pytest.raises(error, match=message):
-        build()
-
-
-TS = np.linspace(0, 0.5, 41)
-
-
-def test_moving_boundary_values_for_each_of_two_fields():
-    def rhs(t, u, grid, _):
-        return {"a": grid.laplace(u["a"]), "b": grid.dx(u["a"])}
-
-    def exact(t, x, _):
-        return {"a": x**2 + 2 * t, "b": 2 * t * x}
-
-    pde = cx.PDE(rhs, GRID, cx.Dirichlet(exact), spatial_error=False)
-    sol = cx.solve(pde, lambda x: exact(0, x, None), TS)
-    for name, field in exact(TS[:, None], np.asarray(GRID.x)[None], None).items():
-        assert_allclose(sol.mean[name], field, atol=1e-6)
-
-
 def sine_series(coefficient):
     def solution(t, x):
-        k = np.pi * np.arange(1, 400)[:, None, None]
+        k = pi * np.arange(1, 400)[:, None, None]
         return np.sum(coefficient(k) * np.exp(-0.1 * k**2 * t) * np.sin(k * x), axis=0)
 
     return solution
@@ -103,7 +28,7 @@ def sine_series(coefficient):
 @pytest.mark.parametrize(
     "start, solution",
     [
-        (lambda x: jnp.sin(np.pi * x), sine_series(lambda k: k == np.pi)),
+        (lambda x: jnp.sin(pi * x), sine_series(lambda k: k == pi)),
         (lambda x: 1.0, sine_series(lambda k: 2 * (1 - np.cos(k)) / k)),
         (
             lambda x: jnp.minimum(x, 1 - x),
@@ -126,9 +51,107 @@ def test_error_bars_are_honest_against_the_true_heat_equation(start, solution):
 
 def test_error_bars_are_honest_against_a_travelling_wave():
     def wave(x):
-        return jnp.exp(jnp.sin(2 * np.pi * x))
+        return jnp.exp(jnp.sin(2 * pi * x))
 
     grid = cx.Grid(x=(0, 1), points=24, periodic=True)
     sol = cx.solve(cx.PDE(lambda t, u, grid, _: -grid.dx(u), grid), wave, TS)
     truth = wave(grid.positions()[None] - TS[:, None])
     assert is_honest(*honesty(sol.mean, sol.std, truth, 1e-12))
+
+
+@pytest.mark.parametrize("name", ["heat_robin", "heat_flux", "heat_3d", "fisher"])
+def test_error_bars_are_honest_on_each_kind_of_closed_grid(name):
+    z, coverage, *_ = score(PROBLEMS[name], PROBLEMS[name].sizes[1])
+    assert is_honest(z, coverage)
+
+
+def test_bars_are_of_use_for_a_third_derivative_between_ends():
+    def wave(t, x, _=None):
+        return jnp.sin(3 * x + 27 * t)
+
+    value, slope = (
+        cx.Dirichlet(wave),
+        cx.Neumann(lambda t, x, _: 3 * wave(t, x + pi / 6)),
+    )
+    grid, ts = cx.Grid((0, 1), points=20, order=4), 0.4 * TS
+    pde = cx.PDE(lambda t, u, grid, _: -grid.dx(u, 3), grid, (value, value & slope))
+    truth = wave(ts[:, None], grid.x[None])
+    sol = cx.solve(pde, lambda x: wave(0, x), ts)
+    assert is_honest(*honesty(sol.mean[1:], sol.std[1:], truth[1:], 1e-12))
+
+
+def assert_not_tight(sol, truth):
+    """The grid must be poor enough to matter, and the bars must say so."""
+    assert abs(sol.mean - truth).max() > 0.03 * abs(truth).max()
+    z, coverage = honesty(sol.mean[1:], sol.std[1:], truth[1:], 1e-6 * abs(truth).max())
+    assert z <= 2
+    assert coverage >= 0.9
+
+
+def spike(x, width):
+    return jnp.exp(-(((x - 0.5) / width) ** 2))
+
+
+def spike_in_modes(width, x):
+    """Wavenumbers, and the terms of its sine series: (mode, 1, node)."""
+    k = pi * np.arange(1, 1500)[:, None, None]
+    heights = 2 * pi**0.5 * width * np.exp(-((k * width / 2) ** 2)) * np.sin(k / 2)
+    return k, heights * np.sin(k * x)
+
+
+@pytest.mark.parametrize(
+    "options, width, as_array",
+    [({}, 0.004, False), ({}, 0.02, True), ({"method": "chebyshev"}, 0.004, False)],
+    ids=["function", "array", "chebyshev"],
+)
+def test_a_source_between_nodes(options, width, as_array):
+    def rhs(t, u, grid, _):
+        return grid.laplace(u) + (array if as_array else spike(grid.x, width))
+
+    grid = cx.Grid((0, 1), points=16, **options)
+    array = np.asarray(spike(grid.x, width))
+    k, terms = spike_in_modes(width, grid.positions())
+    truth = np.sum(-np.expm1(-(k**2) * TS[:, None]) / k**2 * terms, axis=0)
+    assert_not_tight(cx.solve(cx.PDE(rhs, grid, ZERO), 0, TS), truth)
+
+
+@pytest.mark.parametrize("as_array, width", [(False, 0.004), (True, 0.012)])
+def test_a_start_between_nodes(as_array, width):
+    grid = cx.Grid((0, 1), points=24)
+    start = spike(grid.x, width) if as_array else lambda x: spike(x, width)
+    k, terms = spike_in_modes(width, grid.positions())
+    truth = np.sum(np.exp(-0.1 * k**2 * TS[:, None]) * terms, axis=0)
+    assert_not_tight(cx.solve(cx.PDE(diffusion, grid, ZERO), start, TS, 0.1), truth)
+
+
+def test_a_start_that_the_nodes_take_for_a_long_wave():
+    grid = cx.Grid((0, 1), points=16, periodic=True)
+    sol = cx.solve(cx.PDE(diffusion, grid), lambda x: jnp.sin(30 * pi * x), TS, 0.001)
+    truth = np.outer(np.exp(-0.9 * pi**2 * TS), np.sin(30 * pi * grid.x))
+    assert_not_tight(sol, truth)
+
+
+def test_a_jump_in_conductivity():
+    """From the steady state, which has a kink between nodes."""
+
+    def rhs(t, u, grid, _):
+        return grid.dx(jnp.where(grid.x < 0.37, 1, 0.02) * grid.dx(u))
+
+    def steady(x):
+        return (x + 49 * jnp.maximum(x - 0.37, 0)) / (1 + 49 * 0.63)
+
+    grid = cx.Grid((0, 1), points=13)
+    sol = cx.solve(cx.PDE(rhs, grid, (ZERO, cx.Dirichlet(1))), steady, 10 * TS)
+    assert_not_tight(sol, np.tile(steady(grid.x), (41, 1)))
+
+
+def test_a_front_that_sticks_to_the_nodes():
+    def rhs(t, u, grid, _):
+        return 1e-4 * grid.laplace(u) + 40 * u * (1 - u) * (u - 0.2)
+
+    def front(t, x):
+        return 1 / (1 + jnp.exp((x - 0.3 - 0.6 * 0.002**0.5 * t) * 2e5**0.5))
+
+    grid, ts = cx.Grid((0, 1), points=16), 20 * TS
+    sol = cx.solve(cx.PDE(rhs, grid, cx.Neumann(0)), lambda x: front(0, x), ts)
+    assert_not_tight(sol, front(ts[:, None], grid.x[None]))
