@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, PyTree
@@ -31,6 +32,18 @@ class Model(eqx.Module):
     @abc.abstractmethod
     def restrict(self, state: PyTree) -> PyTree:
         """The unknowns within a state. This only selects entries."""
+
+    def places(self, state: PyTree) -> np.ndarray:
+        """Where the flat unknowns lie in the flat state."""
+        leaves, structure = jax.tree.flatten(state)
+        sizes = [x.size * (1 + (x.dtype.kind == "c")) for x in leaves]
+        blocks = np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1])
+        # A complex leaf's real and imaginary parts lie along a new first axis.
+        parts = [
+            block.reshape(-1, *x.shape) for block, x in zip(blocks, leaves, strict=True)
+        ]
+        kept = self.restrict(jax.tree.unflatten(structure, parts))
+        return np.concatenate([part.ravel() for part in jax.tree.leaves(kept)])
 
     @abc.abstractmethod
     def expand(self, t: ArrayLike, unknowns: PyTree, args: Any) -> PyTree:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -71,7 +72,8 @@ def pose(
     flat, t0 = layout.flatten(state).astype(dtype), times[0]
     if options.throw and not is_traced(flat) and not np.isfinite(flat).all():
         raise ValueError(explain(Result.bad_start, dtype))
-    tolerance, dt = _steps(options, state, times)
+    components = functools.partial(_components, f, whole, dtype)
+    tolerance, dt = _steps(options, components, times)
     expand = own = None
     if isinstance(f, Model):
         field, expand = f.programs(t0, whole, args, y0 if with_grid_error else None)
@@ -126,7 +128,7 @@ def pose(
     is_judged = with_grid_error and isinstance(f, Model) and f.spatial_error
     job = Job(problem, layout, expand, own if is_judged else None)
     if options.error is not None or options.relative_error is not None:
-        job = job._replace(request=_request(options, state, dtype))
+        job = job._replace(request=_request(options, components, dtype))
     return job, times, rows
 
 
@@ -140,12 +142,20 @@ def _start(f: Any, y0: Any) -> tuple[PyTree, np.dtype]:
     return state, dtype
 
 
-def _steps(options: Options, state: PyTree, times: Any) -> tuple[Tolerance, Any]:
+def _components(
+    f: Any, state: PyTree, dtype: np.dtype, value: PyTree, name: str
+) -> Any:
+    """One number, or a pytree like the whole state, for each unknown. None is zero."""
+    flat = as_components(0.0 if value is None else value, state, name, dtype)
+    return flat[f.places(state)] if isinstance(f, Model) else flat
+
+
+def _steps(options: Options, components: Callable, times: Any) -> tuple[Tolerance, Any]:
     dtype, rtol, atol = times.dtype, options.rtol, options.atol
     usual = 1e-6 if dtype.itemsize == 8 else 1e-4
     tolerance = Tolerance(
         as_scalar(usual if rtol is None else rtol, "rtol", dtype),
-        as_components(0.0 if atol is None else atol, state, "atol", dtype),
+        components(atol, "atol"),
     )
     dt = None if options.dt is None else abs(as_scalar(options.dt, "dt", dtype))
     if not is_traced((times, tolerance, dt)):
@@ -155,19 +165,14 @@ def _steps(options: Options, state: PyTree, times: Any) -> tuple[Tolerance, Any]
     return tolerance, dt
 
 
-def _request(options: Options, state: PyTree, dtype: np.dtype) -> Request:
+def _request(options: Options, components: Callable, dtype: np.dtype) -> Request:
     if any(given is not None for given in (options.rtol, options.atol, options.dt)):
         raise ValueError(
             "`error` and `relative_error` choose the steps. Leave out `rtol`, `atol` and `dt`."
         )
     request = Request(
-        *(
-            as_components(0.0 if value is None else value, state, name, dtype)
-            for name, value in (
-                ("error", options.error),
-                ("relative_error", options.relative_error),
-            )
-        )
+        components(options.error, "error"),
+        components(options.relative_error, "relative_error"),
     )
     if not is_traced(request) and not np.all(request.absolute + request.relative > 0):
         raise ValueError(

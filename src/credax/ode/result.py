@@ -28,7 +28,8 @@ class Result(eqx.Enumeration):
     )
     field_not_finite = (
         "`f` returned NaN or infinity. Check `args`, and whether the solution leaves "
-        "the domain of a root, a logarithm or a division."
+        "the domain of a root, a logarithm or a division. Where a PDE divides by a "
+        "radius, begin that axis just above zero."
     )
     fixed_step_diverged = (
         "The steps diverged, or the solution blows up. Use a smaller `dt`, or leave it out for "

@@ -154,11 +154,7 @@ def _process(f: Any, y0: Any, std: PyTree | None, cov: Any) -> Array:
     if isinstance(f, Model):
         y0 = f.start(y0)
     state = as_state(f.pair(y0) if isinstance(f, SecondOrder) else y0)[0]
-    layout, size = _layout(state)
-    index: Any = np.arange(size)
-    if isinstance(f, Model):
-        unknowns = f.restrict(layout.unflatten(index))
-        index = Layout.of(unknowns).flatten(unknowns)
+    index = f.places(state) if isinstance(f, Model) else np.arange(_layout(state)[1])
     return Spread.of(std, cov, state, "process_").select(index).matrix(len(index))
 
 

@@ -1,5 +1,6 @@
 """The default filter's gains, and how a step solves the equation along them."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -39,6 +40,35 @@ class Gains(NamedTuple):
 
         slope = [moment(0), *(term / (i + 1) for i, term in enumerate(recent))]
         return Gains(jnp.stack(slope), jnp.stack(vanishing) / vanishing[1], moment(1))
+
+    @property
+    def shift(self) -> Array:
+        """The matrix of a blended step is close to the square of `1 - shift * hJ`."""
+        return jnp.sqrt(BLEND * self.value[0])
+
+
+class Blend(NamedTuple):
+    """A solve along the gain `gains.slope - BLEND * gains.value * hJ`, sweep by sweep."""
+
+    residual: Array
+    plain: Array
+    stiff: Array
+
+    def after(
+        self,
+        once: Array,
+        twice: Array,
+        gains: Gains,
+        times_mass: Callable[[Array], Array] = lambda x: x,
+    ) -> "Blend":
+        """Given the residual, solved once and twice with `1 - gains.shift * hJ`."""
+        times_jacobian = (twice - once) / gains.shift
+        # What the square leaves unsolved.
+        left = (gains.slope[0] + BLEND - 2 * gains.shift) * times_mass(times_jacobian)
+        return Blend(left, self.plain + twice, self.stiff - BLEND * times_jacobian)
+
+    def change(self, gains: Gains) -> Array:
+        return jnp.outer(gains.slope, self.plain) + jnp.outer(gains.value, self.stiff)
 
 
 def iterate(predicted: Array, slope: Slope, gain: Array) -> tuple[Array, Report]:
@@ -86,11 +116,8 @@ def iterate_second_order(
 def newton(
     predicted: Array, slope: Slope, jacobian: Array, gains: Gains
 ) -> tuple[Array, Report]:
-    """Two Newton steps along the gain `gains.slope - BLEND * gains.value * hJ`.
-
-    Their matrix is quadratic in hJ, and close to the square of `1 - shift * hJ`.
-    """
-    shift, has_mass = jnp.sqrt(BLEND * gains.value[0]), slope.mass is not None
+    """Two Newton steps along the blended gain."""
+    shift, has_mass = gains.shift, slope.mass is not None
     mass = (
         jnp.eye(len(jacobian), dtype=jacobian.dtype)
         if slope.mass is None
@@ -100,17 +127,13 @@ def newton(
 
     def update(mean: Array, sweeps: int) -> Array:
         residual = slope.residual(mean)
-        plain = stiff = jnp.zeros_like(residual)
+        blend = Blend(residual, jnp.zeros_like(residual), jnp.zeros_like(residual))
         for _ in range(sweeps):
-            once = solve(residual)
-            twice = solve(slope.times_mass(once))
-            times_jacobian = (twice - once) / shift
-            plain, stiff = plain + twice, stiff - BLEND * times_jacobian
-            # What the square leaves unsolved.
-            residual = (gains.slope[0] + BLEND - 2 * shift) * slope.times_mass(
-                times_jacobian
+            once = solve(blend.residual)
+            blend = blend.after(
+                once, solve(slope.times_mass(once)), gains, slope.times_mass
             )
-        return jnp.outer(gains.slope, plain) + jnp.outer(gains.value, stiff)
+        return blend.change(gains)
 
     first = update(predicted, sweeps=2)
     second = update(predicted + first, sweeps=1)

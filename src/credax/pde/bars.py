@@ -18,6 +18,8 @@ from credax.pde.stencils import padded, part
 ASTRAY, LOST = 0.1, 0.4
 # A gap may vanish everywhere at once, so this much of its last change counts too.
 BRIDGE = 0.5
+# Short waves carry their error anywhere, so no node has less than this share of it.
+WAVE_SPREAD = 0.2
 
 
 class Gap(NamedTuple):
@@ -104,7 +106,7 @@ def _local(plan: Plan, gap: Gap) -> Array:
     square = around = (now * now.conj() + BRIDGE**2 * change * change.conj()).real
     for dim, axis in enumerate(plan.grid.axes, -plan.rank):
         around = functools.reduce(jnp.add, nearby(around, axis, dim, 2)) / 5
-    spread = max(axis.spread for axis in plan.grid.axes)
+    spread = max(WAVE_SPREAD * plan.has_fast_waves, *(x.spread for x in plan.grid.axes))
     return size * safe_sqrt(square + around + spread**2 * square.mean())
 
 

@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from credax.ode.inputs import as_state
+from credax.ode.uncertain import gaussians
 
 
 class Gives(enum.IntEnum):
@@ -134,9 +135,11 @@ class Free(Condition):
 
 
 class Velocity(Single):
-    """The rate at which the `Dirichlet` condition in `value` moves."""
+    """The rate at which the condition in `value` moves."""
 
-    gives: ClassVar[Gives] = Gives.VALUE
+    @property
+    def gives(self) -> Gives:  # pyright: ignore[reportIncompatibleVariableOverride]
+        return self.value.gives
 
     def __init__(self, fixed: Single) -> None:
         self.value = fixed
@@ -156,6 +159,10 @@ class _Joint(Condition):
 
 
 def _checked(value: Any, name: str) -> Any:
+    if gaussians(value):
+        raise TypeError(
+            f"For an uncertain `{name}`, put the Gaussian in `args` and give a function."
+        )
     return value if callable(value) else as_state(value, name)[0]
 
 

@@ -21,7 +21,13 @@ from credax.pde.stencils import along, part, stored
 from credax.tracing.program import bind
 
 # Values that never change, such as coefficients, by a key for each.
-Settled = dict[tuple[int, ...], Array]
+Settled = dict[str, Array]
+
+
+def remembered(settled: Settled, key: str, compute: Callable[[], Array]) -> Array:
+    if key not in settled:
+        settled[key] = compute()
+    return settled[key]
 
 
 class Place(NamedTuple):
@@ -37,7 +43,9 @@ NODES = Place()
 class Evaluation:
     """Of any expression, at one time and state. What is settled is added to `settled`."""
 
-    tag = 0  # keeps its settled values apart from those of other kinds of evaluation
+    tag = (
+        "own"  # keeps its settled values apart from those of other kinds of evaluation
+    )
 
     def __init__(
         self,
@@ -66,21 +74,12 @@ class Evaluation:
         if On.STATE in expr.on or On.SPACE not in expr.on:
             return self.at(expr, place)
         compute = functools.partial(self.coefficient, expr, place)
-        return (
-            self.once((expr.serial, *place), compute) if expr.is_constant else compute()
-        )
+        if not expr.is_constant or not jnp.issubdtype(expr.dtype, jnp.inexact):
+            return compute()
+        return remembered(self.settled, f"{self.tag} {expr.serial} {place}", compute)
 
     def coefficient(self, expr: Expr, place: Place) -> Array:
         return self.at(expr, place)
-
-    def once(self, key: tuple[int, ...], compute: Callable[[], Array]) -> Array:
-        key = self.tag, *key
-        if key not in self.settled:
-            value = compute()
-            if not jnp.issubdtype(value.dtype, jnp.inexact):
-                return value
-            self.settled[key] = value
-        return self.settled[key]
 
     def field(self, component: Component) -> Array:
         """At every node, those that are fixed included."""

@@ -15,8 +15,11 @@ from credax.gauss.small import product
 from credax.ode.prior import extrapolate, powers, transition
 from credax.ode.updates import Gains
 from credax.pde.flows import Factor, flows, paired_flows
-from credax.pde.scheme import Moved, Scheme, Stride, Track
+from credax.pde.scheme import Moved, Role, Scheme, Stride, Track
 from credax.pde.semilinear import Semilinear
+
+# A wave counts as short if the grid is wrong about its frequency by this share.
+DEPHASED = 0.05
 
 
 class ExponentialScheme(Scheme):
@@ -36,7 +39,10 @@ class ExponentialScheme(Scheme):
         return self.form.sizes(value)
 
     def settle(self, t: Array, value: Array) -> None:
+        self.form.detune(t, value)
         self.form.symbols()
+        if self.form.part.oscillates:
+            self.form.dephasing()
         self.form.rest(t, value)
         if self.lines.start_error is not None:
             self.form.rival_rest(t, value)(value)
@@ -49,35 +55,41 @@ class ExponentialScheme(Scheme):
         return Track(value, jnp.zeros_like(like.history), like.nearness)
 
     def step(self, track: Track, stride: Stride) -> Moved:
-        return self._step(track, stride, functools.partial(self.form.rest, stride.t))
+        return self._step(
+            track, stride, functools.partial(self.form.rest, stride.t), False
+        )
 
     def follow(self, gap: Track, stride: Stride, twin: Moved) -> Moved:
-        rival = self.form.rival_rest(stride.t, twin.seen)
-        return self._step(gap, stride, lambda gap: rival(gap) - twin.track.history[0])
+        rival, own = self.form.rival_rest(stride.t, twin.seen), twin.track.history[0]
+        moved = self._step(gap, stride, lambda gap: rival(gap) - own, True)
+        if not self.form.dephases:
+            return moved
+        # The gap of a short wave soon has the wave's own size, however long the steps.
+        is_in_phase = self.form.dephasing() <= DEPHASED * self.form.frequencies()
+        return moved._replace(correction=jnp.where(is_in_phase, moved.correction, 0))
 
     def between(
-        self, track: Track, before: Array, size: Array, fraction: Array, steps: int
+        self, track: Track, before: Array, size: Array, fraction: Array, role: Role
     ) -> Array:
-        shift = transition(self.order - 2, (fraction - 1) * steps)[0]
-        matrix = powers(fraction * steps, self.order - 2)[:, None] * shift
+        shift = transition(self.order - 2, (fraction - 1) * role.steps)[0]
+        matrix = powers(fraction * role.steps, self.order - 2)[:, None] * shift
         size, history = size * fraction, product(matrix, track.history)
-        return self._carried(self._flows(size), before, history, size)
+        return self._carried(self._flows(size, role == Role.GAP), before, history, size)
 
     def turn(self, value: Array, size: Array) -> Array | float:
         if self.form.part.is_all or not self.form.part.oscillates:
             return 0.0
-        own, cross = self.form.symbols()
-        speed = abs(own.imag)
-        if cross is not None:
-            speed += jnp.sqrt(abs(cross * self.form.swapped(cross)))
-        moving, whole = self.sizes(speed * value), self.sizes(value)
+        moving, whole = self.sizes(self.form.frequencies() * value), self.sizes(value)
         return size * (moving / jnp.where(whole > 0, whole, 1)).min()
 
     def _step(
-        self, track: Track, stride: Stride, rest: Callable[[Array], Array]
+        self, track: Track, stride: Stride, rest: Callable[[Array], Array], is_gap: bool
     ) -> Moved:
         """A second look at the rest, after the correction, allows far longer steps."""
-        nearness, factors = track.stepped(stride.ratio), self._flows(stride.size)
+        nearness, factors = (
+            track.stepped(stride.ratio),
+            self._flows(stride.size, is_gap),
+        )
         # The correction still knows the oldest node, which the history then forgets.
         whole, kept = (Gains.of(nodes).value for nodes in (nearness, nearness[:-1]))
         weights = stride.size * whole / whole[0]
@@ -105,13 +117,17 @@ class ExponentialScheme(Scheme):
             own if factor.cross is None else own + factor.cross * self.form.swapped(u)
         )
 
-    def _flows(self, size: Array) -> list[Factor]:
+    def _flows(self, size: Array, is_gap: bool) -> list[Factor]:
         form = self.form
         if not any(form.part.terms):
             return flows(jnp.zeros((), size.dtype), self.order)
         own, cross = form.symbols()
+        own = size * own
+        # A wave's gap stops growing once the wave is out of phase.
+        if is_gap and form.dephases:
+            own -= abs(size) * form.dephasing() / 2
         if cross is None:
-            return flows(size * own, self.order)
+            return flows(own, self.order)
         return paired_flows(
-            size * own, size * cross, form.swapped, form.is_second(), self.order
+            own, size * cross, form.swapped, form.is_second(), self.order
         )

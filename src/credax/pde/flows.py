@@ -41,7 +41,7 @@ def paired_flows(
     # Equal eigenvalues are parted a little, and the growth is corrected for that.
     least = jnp.finfo(square.dtype).eps ** (2 / 3)
     parted = jnp.where(abs(square) < least, 2 * least, 0).astype(least.dtype)
-    radius = jnp.sqrt(square - parted + 0j)
+    radius = stored(jnp.sqrt(square - parted + 0j))
     # Rounding may have put the two rows' roots on different sides of the branch cut.
     radius = jnp.where(is_second, -swapped(radius), radius)
     factors = []
@@ -60,19 +60,18 @@ def paired_flows(
 
 
 def _scalar_flows(z: Array, count: int) -> list[Array]:
-    growth = jnp.exp(z)
+    z = stored(z)
     is_small = z.real**2 + z.imag**2 < SMALL**2
-    small, inverse = jnp.where(is_small, z, 0), 1 / jnp.where(is_small, 1, z)
-    upward = [(growth - 1) * inverse]
-    for j in range(1, count):
-        upward.append((growth - j * upward[-1]) * inverse)
+    small = jnp.where(is_small, z, 0)
     series, length = jnp.zeros_like(z), 16 if jnp.finfo(z.dtype).bits == 64 else 9
     for k in reversed(range(length)):
         series = math.factorial(count - 1) / math.factorial(count + k) - small * series
-    downward = [growth * series]
-    for j in reversed(range(1, count)):
-        downward.insert(0, (growth - small * downward[0]) / j)
-    pairs = enumerate(zip(downward, upward, strict=True))
-    return stored(
-        [growth, *((-1) ** j * jnp.where(is_small, *pair) for j, pair in pairs)]
+    growth, series, inverse = stored(
+        (jnp.exp(z), series, 1 / jnp.where(is_small, 1, z))
     )
+    upward, downward = [(growth - 1) * inverse], [growth * series]
+    for j in range(1, count):
+        upward.append((growth - j * upward[-1]) * inverse)
+        downward.insert(0, (growth - small * downward[0]) / (count - j))
+    pairs = enumerate(zip(downward, upward, strict=True))
+    return stored([growth, *((-1) ** j * jnp.where(is_small, *x) for j, x in pairs)])

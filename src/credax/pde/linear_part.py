@@ -29,10 +29,15 @@ class LinearPart:
         self.plan, count = plan, len(plan.components)
         self.is_spectral = all(isinstance(axis, Fourier) for axis in plan.grid.axes)
         is_complex = any(plan.layout.is_complex)
-        transforms = [
-            Transform(plan.grid.axes, c.fixed, is_complex) for c in plan.components
-        ]
         every = [list(terms(rate)) for rate in plan.rates]
+        self._beam = _beam(plan, [term for row in every for term in row])
+        given = self._beam and tuple(
+            tuple(gives in end for end in self._beam) for gives in list(Gives)[1:]
+        )
+        transforms = [
+            Transform(plan.grid.axes, c.fixed, is_complex, given)
+            for c in plan.components
+        ]
         simple = [
             [self._is_simple(row, term, transforms[row]) for term in every[row]]
             for row in range(count)
@@ -124,18 +129,39 @@ class LinearPart:
         return is_diagonal and is_grouped and (not term.slopes or transform.exists)
 
     def _is_diagonal(self, term: Term, dim: int, degree: int) -> bool:
-        axis, source = self.plan.grid.axes[dim], self.plan.components[term.base.detail]
+        axis = self.plan.grid.axes[dim]
         if degree == 0 or axis.periodic:
             return not (degree % 2 and isinstance(axis, Volumes))
-        sealed = next(slope.sealed for slope in term.slopes if slope.dim == dim)
-        for end in (LOW, HIGH):
-            rules = [r for r in source.rules.values() if (r.dim, r.end) == (dim, end)]
-            given = {r.gives for r in rules} - {Gives.FLUX} | (
-                {Gives.FLUX} if sealed[end] else set()
-            )
-            if given not in _MIRRORS.get(degree, ()) or any(r.is_robin for r in rules):
-                return False
-        return True
+        given = _given(self.plan, term, dim)
+        if self._beam is not None:
+            return degree == 4 and given == self._beam
+        return all(end in _MIRRORS.get(degree, ()) for end in given)
+
+
+def _given(plan: Plan, term: Term, dim: int) -> list[set[Gives]]:
+    """What a term of the state is told at each end. Nothing counts at a Robin end."""
+    sealed = next(slope.sealed for slope in term.slopes if slope.dim == dim)
+    found = []
+    for end in (LOW, HIGH):
+        rules = plan.components[term.base.detail].rules.values()
+        rules = [rule for rule in rules if (rule.dim, rule.end) == (dim, end)]
+        gives = {rule.gives for rule in rules} - {Gives.FLUX}
+        gives |= {Gives.FLUX} if sealed[end] else set()
+        found.append(set() if any(rule.is_robin for rule in rules) else gives)
+    return found
+
+
+def _beam(plan: Plan, every: list[Term]) -> list[set[Gives]] | None:
+    """The ends of a fourth derivative on a line, if it needs modes of its own."""
+    if plan.rank > 1 or plan.grid.axes[0].periodic:
+        return None
+    fourth = (t for t in every if len(t.slopes) == 4 and t.base.kind == Kind.STATE)
+    for given in (_given(plan, term, -1) for term in fourth):
+        if all(len(end) == 2 for end in given) and any(
+            end not in _MIRRORS[4] for end in given
+        ):
+            return given
+    return None
 
 
 @functools.lru_cache(maxsize=128)

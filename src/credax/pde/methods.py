@@ -62,7 +62,7 @@ class Implicit(GridMethod):
 
     Attributes:
         order: The power of the step by which the error falls, from 2 to 5. By default 4.
-            Only 2 is stable at any step for fast waves that nothing damps.
+            Order 5 is not stable at every step for fast waves that nothing damps.
     """
 
     orders: ClassVar[tuple[int, ...]] = 2, 3, 4, 5

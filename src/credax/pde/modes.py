@@ -18,8 +18,11 @@ from credax.pde.stencils import along, padded, part, times
 # Up to this many nodes, a matrix product is quicker than a sine or cosine transform.
 LARGEST_QUICK_MATRIX = 160
 LARGEST_EIGENBASIS = 1024
+LARGEST_BEAM = 256  # beyond this, rounding spoils the lowest modes
 
 Ends = tuple[bool, bool]  # whether the value is fixed there; else the slope is
+# At each end, whether the first, second and third derivatives are given.
+Beam = tuple[tuple[bool, ...], ...]
 
 
 class Basis(NamedTuple):
@@ -27,34 +30,57 @@ class Basis(NamedTuple):
 
     forward: Callable[[Array, int], Array]
     backward: Callable[[Array, int], Array]
-    curvature: np.ndarray  # the eigenvalues of the second derivative
+    eigenvalues: np.ndarray
+    degree: int = 2  # of the derivative that has them
 
 
 @functools.lru_cache(maxsize=32)
-def basis(axis: Axis, fixed: Ends) -> Basis | None:
+def basis(axis: Axis, fixed: Ends, beam: Beam | None = None) -> Basis | None:
     """None if there is no real one, or only too large a one."""
     is_mirrored = (
         isinstance(axis, Differences) and axis.order == 2 and fixed[0] == fixed[1]
     )
-    if is_mirrored and axis.points > LARGEST_QUICK_MATRIX:
+    if is_mirrored and beam is None and axis.points > LARGEST_QUICK_MATRIX:
         return _mirrored(axis, fixed[0])
-    if axis.points > LARGEST_EIGENBASIS:
+    if axis.points > (LARGEST_EIGENBASIS if beam is None else LARGEST_BEAM):
         return None
     assert isinstance(axis, Staggered)
-    free = slice(int(fixed[0]), axis.points - fixed[1])
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        slopes = np.array(axis.to_faces(jnp.eye(axis.points), -1, 1))
-        slopes[:, [0, -1]] *= np.array(fixed)
-        matrix = np.array(axis.from_faces(jnp.asarray(slopes), -1)).T[free, free]
-    values, vectors = np.linalg.eig(matrix)
+    free, degree = (
+        slice(int(fixed[0]), axis.points - fixed[1]),
+        2 if beam is None else 4,
+    )
+    # The ends at which each derivative in turn is zero.
+    zeros = [*(beam or [np.logical_not(fixed)]), (False, False)]
+
+    def derivative(columns: np.ndarray) -> np.ndarray:
+        rows = np.pad(columns.T, [(0, 0), tuple(map(int, fixed))])
+        with jax.enable_x64(True), jax.ensure_compile_time_eval():
+            for count, ends in enumerate(zeros):
+                u = jnp.asarray(rows)
+                rows = np.array(
+                    axis.from_faces(u, -1) if count % 2 else axis.to_faces(u, -1, 1)
+                )
+                rows[:, [0, -1]] *= np.logical_not(ends)
+        return rows.T[free]
+
+    values, vectors = np.linalg.eig(derivative(np.eye(axis.points - sum(fixed))))
     if np.imag(values).any():
         return None
     vectors = np.real(vectors) / abs(vectors).max(axis=0)
-    values = np.where(abs(values) * axis.length**2 < 0.01, 0, np.real(values))
+    # The matrix's rounding is that of its largest entries. Differences of the modes
+    # themselves are more exact, and correct them by a step of Newton's method.
+    nearly = np.linalg.solve(vectors, derivative(vectors))
+    values = np.diagonal(nearly)
+    gaps = values[None] - values[:, None]
+    vectors += vectors @ (
+        nearly / np.where(abs(gaps) > 1e3 * abs(nearly), gaps, np.inf)
+    )
+    values = np.where(abs(values) * axis.length**degree < 0.01, 0, values)
     return Basis(
         functools.partial(times, np.linalg.inv(vectors)),
         functools.partial(times, vectors),
         values,
+        degree,
     )
 
 
@@ -83,6 +109,7 @@ class Transform:
     axes: tuple[Axis, ...]
     fixed: tuple[Ends, ...]
     is_complex: bool  # if not, half of the Fourier modes are left out
+    beam: Beam | None = None  # in one dimension, for modes of the fourth derivative
 
     @property
     def exists(self) -> bool:
@@ -118,6 +145,15 @@ class Transform:
         factors = [self._symbol(index, degree) for index, degree in enumerate(degrees)]
         return self.outer(factors, dtype)
 
+    def shortfall(self, degrees: Iterable[int], dtype: np.dtype) -> Array | float:
+        """Roughly, the share of a derivative's symbol that differences miss."""
+        total, seconds = 0.0, 2 * np.eye(len(self.axes), dtype=int)
+        for axis, degree, second in zip(self.axes, degrees, seconds, strict=True):
+            if degree and isinstance(axis, Differences):
+                shortness = abs(self.symbol(second, dtype)) * axis.spacing**2 / 4
+                total += shortness ** (axis.order // 2) / (1.5 * axis.order)
+        return total
+
     def outer(self, factors: Sequence[np.ndarray], dtype: np.dtype) -> Array:
         """The product of a factor for each axis, real if they all are."""
         rank, result = len(self.axes), jnp.ones([1] * len(self.axes), dtype)
@@ -138,7 +174,10 @@ class Transform:
     def _symbol(self, index: int, degree: int) -> np.ndarray:
         dim, axis = index - len(self.axes), self.axes[index]
         if not axis.periodic:
-            return dict(self._found)[dim].curvature ** (degree // 2)
+            found = dict(self._found)[dim]
+            return (-1) ** (degree // 2) * abs(found.eigenvalues) ** (
+                degree / found.degree
+            )
         is_halved = dim == self._rings[-1] and not self.is_complex
         return axis.symbol(degree)[: axis.points // 2 + 1 if is_halved else None]
 
@@ -149,7 +188,9 @@ class Transform:
     @property
     def _bases(self) -> dict[int, Basis | None]:
         closed = (dim for dim in range(-len(self.axes), 0) if dim not in self._rings)
-        return {dim: basis(self.axes[dim], self.fixed[dim]) for dim in closed}
+        return {
+            dim: basis(self.axes[dim], self.fixed[dim], self.beam) for dim in closed
+        }
 
     @property
     def _found(self) -> list[tuple[int, Basis]]:

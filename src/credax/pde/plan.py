@@ -126,6 +126,19 @@ class Plan:
         kinds = Kind.CALL, Kind.INVERSE_LAPLACE
         return not any(x.kind in kinds and On.STATE in x.on for x in self.graph)
 
+    @functools.cached_property
+    def has_fast_waves(self) -> bool:
+        """Whether the highest derivatives may turn the shortest waves rather than damp them."""
+        total = self.orders[..., -1]
+        own = np.diagonal(total)
+        is_complex = [c.state.dtype.kind == "c" for c in self.components]
+        turns = (own > 1) & (is_complex | (np.maximum(own, 0) % 2 == 1))
+        # A loop through two components is as stiff as the mean of their orders.
+        loops = (total + total.T) / 2 > np.maximum(
+            np.maximum(own[:, None], own[None]), 0
+        )
+        return bool(turns.any() or loops.any())
+
     def _components(self) -> Iterator[Component]:
         count = 0
         for leaf, like in enumerate(self.leaves):

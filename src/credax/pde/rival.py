@@ -19,7 +19,7 @@ DOUBTFUL_MASK = 0.1
 class Rival(Evaluation):
     """Fields lie on the rival's nodes. Other arrays stay on those of `base`."""
 
-    tag = 1
+    tag = "rival"
 
     def __init__(self, base: Evaluation) -> None:
         super().__init__(base.plan, base.numbers, base.t, base.free, base.settled)

@@ -1,6 +1,7 @@
 """What the twins of a PDE solve need of a filter."""
 
 import abc
+import enum
 from typing import NamedTuple, Self
 
 import jax.numpy as jnp
@@ -9,6 +10,17 @@ from jax.lax import stop_gradient
 
 from credax.pde.evaluation import Settled
 from credax.pde.lines import Lines
+
+
+class Role(enum.Enum):
+    COARSE = enum.auto()
+    FINE = enum.auto()
+    GAP = enum.auto()
+
+    @property
+    def steps(self) -> int:
+        """In each attempt."""
+        return 2 if self == Role.FINE else 1
 
 
 class Track(NamedTuple):
@@ -80,9 +92,14 @@ class Scheme(abc.ABC):
 
     @abc.abstractmethod
     def between(
-        self, track: Track, before: Array, size: Array, fraction: Array, steps: int
+        self, track: Track, before: Array, size: Array, fraction: Array, role: Role
     ) -> Array:
-        """Within a stretch of this size that began at `before` and took so many steps."""
+        """Within an attempt of this size, which began at `before`."""
+
+    @property
+    def resolves_gap(self) -> bool:
+        """Whether the gap has a say in the steps."""
+        return True
 
     def frozen(self) -> Self:
         """With no derivative, for the gap: its NaN must not reach the solution's."""

@@ -22,7 +22,9 @@ class Rule(NamedTuple):
     is_robin: bool
     is_zero: bool
     owner: int  # the leaf that the user gave it for
-    group: int  # rules that the user wrote as one need only one field to use them
+    # Rules that the user wrote as one need only one field to use them. None for one
+    # that follows from another.
+    group: int | None
 
 
 class Assigned(NamedTuple):
@@ -51,7 +53,7 @@ def assigned(bc: Any, grid: Grid, state: PyTree, is_pair: bool) -> list[Assigned
     velocities = [
         each._replace(condition=Velocity(each.condition), shift=len(leaves))
         for each in found
-        if each.condition.gives == Gives.VALUE
+        if each.condition.gives != Gives.FLUX and not isinstance(each.condition, Robin)
     ]
     # A flux drives the acceleration.
     return velocities + [
@@ -77,7 +79,7 @@ def rules(found: list[Assigned]) -> tuple[Rule, ...]:
             isinstance(condition, Robin),
             condition.is_zero,
             leaf + shift * isinstance(condition, Velocity),
-            group,
+            None if isinstance(condition, Velocity) else group,
         )
         for group, (condition, leaves, dim, end, shift) in enumerate(found)
         for leaf in jax.tree.leaves(leaves)

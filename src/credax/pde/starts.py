@@ -94,6 +94,7 @@ def _is_whole(node: Any) -> bool:
 
 def _spread(grid: Grid, field: Any) -> Any:
     xp = jnp if is_traced(field) else np
+    field = field if field.dtype.kind in "fc" else field.astype(jnp.result_type(float))
     return field if field.ndim else xp.broadcast_to(field, grid.shape)
 
 

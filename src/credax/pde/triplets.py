@@ -21,7 +21,7 @@ from credax.pde.judging import ERROR_SHARE, Moves, is_held_back, judge
 from credax.pde.lines import Lines
 from credax.pde.methods import GridMethod
 from credax.pde.pinning import hidden_speed
-from credax.pde.scheme import Scheme, Stride, Track, largest
+from credax.pde.scheme import Role, Scheme, Stride, Track, largest
 
 # A limiter's kinks keep the error from falling faster than the step's cube.
 LIMITED_RATIO = 4.0
@@ -129,14 +129,14 @@ class Triplets(Stepper):
 
     def read(self, state: State, fraction: Array) -> tuple[State, Reading]:
         scheme, leave = self._scheme(state), self._scheme(state).leave
-        coarse = scheme.between(*state.coarse, state.size, fraction, 1)
-        fine = scheme.between(*state.fine, state.size, fraction, 2)
+        coarse = scheme.between(*state.coarse, state.size, fraction, Role.COARSE)
+        fine = scheme.between(*state.fine, state.size, fraction, Role.FINE)
         in_time = Gap(
             leave(coarse - fine), leave(state.coarse.change - state.fine.change)
         )
         in_space = None
         if state.gap is not None:
-            gap = scheme.between(*state.gap, state.size, fraction, 1)
+            gap = scheme.between(*state.gap, state.size, fraction, Role.GAP)
             in_space = stop_gradient(Gap(leave(gap), leave(state.gap.change)))
         ratio, mean = self._gap_ratio(state.size.dtype), leave(fine)
         if any(isinstance(axis, Volumes) for axis in scheme.plan.grid.axes):
@@ -149,7 +149,9 @@ class Triplets(Stepper):
 
     def path(self, state: State) -> Path:
         scheme = self._scheme(state)
-        return lambda at: scheme.leave(scheme.between(*state.fine, state.size, at, 2))
+        return lambda at: scheme.leave(
+            scheme.between(*state.fine, state.size, at, Role.FINE)
+        )
 
     def votes(self, dtype: np.dtype) -> np.ndarray:
         fine = self._gap_ratio(dtype)

@@ -37,7 +37,7 @@ def check_conditions(plan: Plan) -> None:
         if _is_used(plan, component, rule)
     }
     for rule in plan.rules:
-        if rule.group not in used:
+        if rule.group is not None and rule.group not in used:
             raise ValueError(
                 f"The {_NAMES[rule.gives]} condition{_whose(plan, rule.owner)} at "
                 f"{side_name(plan.grid, rule.dim, rule.end)} has nothing to act on, "
@@ -50,7 +50,10 @@ def _check_count(plan: Plan, leaf: int, own: list[int], dim: int) -> None:
     along = plan.orders[..., plan.rank + dim]
     order, name = int(along[:, own].max(initial=0)), plan.grid.names[dim]
     counts = [
-        sum((r.owner, r.dim, r.end) == (leaf, dim, end) for r in plan.rules)
+        sum(
+            (r.dim, r.end) == (dim, end) and leaf in (r.owner, r.leaf)
+            for r in plan.rules
+        )
         for end in (LOW, HIGH)
     ]
     # Transport needs a value at one end. Upwinding takes it from the end itself.
