@@ -20,18 +20,19 @@ def rhs(t, u, grid, nu):
     return nu * grid.laplace(u) - u**3
 
 
-def solve(numbers, start, method):
+def solve(numbers, start, method, grid=GRID):
     nu, low, slope = numbers
-    pde = cx.PDE(rhs, GRID, (cx.Dirichlet(low), cx.Neumann(slope)))
+    pde = cx.PDE(rhs, grid, (cx.Dirichlet(low), cx.Neumann(slope)))
     return cx.solve(pde, start, [0, 0.5], nu, method=method, rtol=1e-8)
 
 
 def reference(inputs):
     """The last state by SciPy, for the three numbers and then the start."""
     (nu, low, slope), start = np.split(inputs, [3])
+    h = 1 / (len(start) - 1)
 
     def f(t, u):
-        return nu * np.diff(np.r_[low, u, u[-2] + 2 * slope / 15], 2) * 15**2 - u**3
+        return nu * np.diff(np.r_[low, u, u[-2] + 2 * slope * h], 2) / h**2 - u**3
 
     end = solve_ivp(f, (0, 0.5), start[1:], "DOP853", rtol=1e-11, atol=1e-12).y[:, -1]
     return np.r_[low, end]
@@ -42,7 +43,7 @@ def differences(f, at):
     return np.array([f(at + step) - f(at - step) for step in steps]).T / 2e-5
 
 
-NUMBERS, START = np.array([0.1, 0.5, -0.3]), 0.5 + np.sin(pi * X)
+NUMBERS = np.array([0.1, 0.5, -0.3])
 
 
 @METHODS
@@ -62,11 +63,15 @@ def test_a_batch_of_gradients_in_a_parameter_a_side_and_the_start(method):
 
 @METHODS
 def test_a_gradient_in_every_node_of_the_start(method):
-    def ours(inputs):
-        return solve(inputs[:3], inputs[3:], method).mean[1] @ np.cos(X)
+    """With so many inputs, the derivative is taken by a reverse pass."""
+    grid = cx.Grid((0, 1), points=50)
+    x = grid.positions()
 
-    inputs = np.r_[NUMBERS, START]
-    expected = np.cos(X) @ differences(reference, inputs)
+    def ours(inputs):
+        return solve(inputs[:3], inputs[3:], method, grid).mean[1] @ np.cos(x)
+
+    inputs = np.r_[NUMBERS, 0.5 + np.sin(pi * x)]
+    expected = np.cos(x) @ differences(reference, inputs)
     assert_allclose(jax.jit(jax.grad(ours))(inputs), expected, rtol=1e-4, atol=1e-7)
 
 
