@@ -76,9 +76,18 @@ class Job(NamedTuple):
         if self.expand is not None:
             moments = moments._replace(ending=_on_grid(moments.ending))
         solver = self._spread(ts, moments.mean, moments.std)
-        answer = Answer(
-            self.state(ts, moments.mean), {"solver": solver}, moments.ending, search
-        )
+        mean = self.state(ts, moments.mean)
+        if self.expand is not None:
+            # What a boundary fixes is still rounded.
+            rounding = 4 * jnp.finfo(ts.dtype).eps
+            solver = jax.tree.map(
+                lambda std, x: jnp.where(
+                    std == 0, rounding * abs(stop_gradient(x)), std
+                ),
+                solver,
+                mean,
+            )
+        answer = Answer(mean, {"solver": solver}, moments.ending, search)
         return self.with_grid_error(answer, ts, in_order, moments)
 
     def with_grid_error(

@@ -12,6 +12,7 @@ from credax.gauss.small import norm
 from credax.pde.differences import Volumes
 from credax.pde.doubts import nearby
 from credax.pde.plan import Plan
+from credax.pde.scheme import rms
 from credax.pde.stencils import padded, part
 
 # Once a gap is this share of the field's variation, it no longer tells where the error is.
@@ -45,22 +46,24 @@ def bars(
     ratio: float,
     in_space: Gap | None,
     unseen: Unseen,
+    shared: Array,
 ) -> tuple[Array, Array | None, Array]:
     """The standard deviations in time and in space, and the shapes of the errors.
 
-    `ratio` is that of the gap in time to the error. The shapes are three vectors whose
+    `ratio` is that of the gap in time to the error, and `shared` is the error that the
+    twins have in common. The shapes are three vectors whose
     squares add up to one: the two gaps', and that of what is independent between nodes.
     """
     rows = []
     fields = plan.split(mean)
     apart = in_space.split(plan) if in_space else [None] * len(fields)
-    for u, gap, other, beyond in zip(
-        fields, in_time.split(plan), apart, unseen.lost, strict=True
+    for u, gap, other, beyond, alike in zip(
+        fields, in_time.split(plan), apart, unseen.lost, shared, strict=True
     ):
         # Twins that have drifted apart, as in chaos, no longer bound the error.
-        drift = _rms(gap.now) * jnp.minimum(_share(gap.now, u) / LOST, 1) ** 2
+        drift = rms(gap.now) * jnp.minimum(_share(gap.now, u) / LOST, 1) ** 2
         rounding = 4 * jnp.finfo(mean.dtype).eps * stop_gradient(abs(u).max())
-        time = norm(_local(plan, gap) / ratio, drift, rounding)
+        time = norm(_local(plan, gap) / ratio, drift, rounding, alike)
         # Where a front has got to is not known, so all nodes share that doubt.
         extent = stop_gradient(2 * abs(u - u.mean()).max())
         beyond += extent * jnp.sqrt(jnp.minimum(unseen.travel, 0.25))
@@ -79,7 +82,7 @@ def bars(
 
 def _in_space(plan: Plan, gap: Gap, u: Array) -> Array:
     share = _share(gap.now, u)
-    astray = _rms(gap.now) * jnp.clip((share - ASTRAY) / (LOST - ASTRAY), 0, 1)
+    astray = rms(gap.now) * jnp.clip((share - ASTRAY) / (LOST - ASTRAY), 0, 1)
     widening = max(axis.widening for axis in plan.grid.axes)
     return widening * norm(_local(plan, gap), astray, _wake(plan, gap.now))
 
@@ -110,14 +113,8 @@ def _local(plan: Plan, gap: Gap) -> Array:
     return size * safe_sqrt(square + around + spread**2 * square.mean())
 
 
-def _rms(u: Array) -> Array:
-    size = stop_gradient(abs(u).max())
-    unit = u / jnp.where(size > 0, size, 1)
-    return size * safe_sqrt((unit * unit.conj()).real.mean())
-
-
 def _share(gap: Array, u: Array) -> Array:
-    gap, variation = stop_gradient((_rms(gap), _rms(u - u.mean())))
+    gap, variation = stop_gradient((rms(gap), rms(u - u.mean())))
     return jnp.where(gap < variation, gap / variation, 1)
 
 

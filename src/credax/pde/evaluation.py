@@ -16,8 +16,7 @@ from credax.pde.differences import Volumes
 from credax.pde.expression import Expr, Kind, On, walk
 from credax.pde.operators import Integral, InverseLaplace
 from credax.pde.plan import Component, Plan
-from credax.pde.sides import HIGH, LOW
-from credax.pde.stencils import along, part, stored
+from credax.pde.stencils import HIGH, LOW, along, end_of, stored, with_end
 from credax.tracing.program import bind
 
 # Values that never change, such as coefficients, by a key for each.
@@ -281,12 +280,3 @@ class Evaluation:
 
 
 _HELD = frozenset({Kind.STATE, Kind.DERIVATIVE, Kind.INVERSE_LAPLACE})
-
-
-def end_of(u: Array, dim: int, end: int) -> Array:
-    return part(u, -1, None, dim) if end == HIGH else part(u, 0, 1, dim)
-
-
-def with_end(u: Array, dim: int, end: int, value: Array | float) -> Array:
-    index = jax.lax.broadcasted_iota(np.int32, u.shape, u.ndim + dim)
-    return jnp.where(index == (u.shape[dim] - 1 if end == HIGH else 0), value, u)

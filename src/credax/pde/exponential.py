@@ -10,6 +10,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 
 from credax.gauss.small import product
 from credax.ode.prior import extrapolate, powers, transition
@@ -49,7 +50,8 @@ class ExponentialScheme(Scheme):
 
     def start(self, t: Array, value: Array, size: Array) -> Track:
         history = jnp.pad(self.form.rest(t, value)[None], ((0, self.order - 2), (0, 0)))
-        return Track(value, history, jnp.zeros(self.order - 2, size.dtype))
+        slip = jnp.zeros(value.shape, size.dtype) if self._has_waves else None
+        return Track(value, history, jnp.zeros(self.order - 2, size.dtype), slip)
 
     def resting(self, like: Track, value: Array) -> Track:
         return Track(value, jnp.zeros_like(like.history), like.nearness)
@@ -76,11 +78,34 @@ class ExponentialScheme(Scheme):
         size, history = size * fraction, product(matrix, track.history)
         return self._carried(self._flows(size, role == Role.GAP), before, history, size)
 
+    def shared_error(self, track: Track) -> Array:
+        if track.slip is None:
+            return super().shared_error(track)
+        return self.form.typical(track.slip * self.form.amplitudes(track.value))
+
     def turn(self, value: Array, size: Array) -> Array | float:
-        if self.form.part.is_all or not self.form.part.oscillates:
+        if not self._has_waves:
             return 0.0
         moving, whole = self.sizes(self.form.frequencies() * value), self.sizes(value)
         return size * (moving / jnp.where(whole > 0, whole, 1)).min()
+
+    @property
+    def _has_waves(self) -> bool:
+        """Whether the rest acts on waves that the steps need not resolve."""
+        return self.form.part.oscillates and not self.form.part.is_all
+
+    def _slipped(
+        self, slip: Array, size: Array, value: Array, rest: Array, surprise: Array
+    ) -> Array:
+        """A rest that its own past does not predict is mostly lost, in both twins."""
+        size, value, rest, surprise = stop_gradient(
+            (abs(size), value, abs(rest), abs(surprise))
+        )
+        amplitudes = stop_gradient(self.form.amplitudes(value))
+        lost = size * rest * jnp.where(surprise < rest, surprise / rest, 1) ** 3
+        is_fast = (size * self.form.frequencies() > 0.5) & (amplitudes > 0)
+        more = jnp.where(is_fast, lost / amplitudes, 0)
+        return jnp.minimum(slip + (more + self.form.swapped(more)) / 2, 2)
 
     def _step(
         self, track: Track, stride: Stride, rest: Callable[[Array], Array], is_gap: bool
@@ -95,14 +120,20 @@ class ExponentialScheme(Scheme):
         weights = stride.size * whole / whole[0]
         gain = jax.tree.map(lambda *x: sum(map(jnp.multiply, weights, x)), *factors[1:])
         history = extrapolate(track.history, stride.ratio)
-        guess = self._carried(factors, track.value, history, stride.size)
+        start = self.form.possible(track.value)
+        guess = self._carried(factors, start, history, stride.size)
         first = rest(guess)
         correction = self._times(gain, first - history[0])
         value = guess + correction
         second = rest(value)
-        history += (kept / kept[0])[:, None] * (second - history[0])[None]
+        surprise, slip = second - history[0], track.slip
+        history += (kept / kept[0])[:, None] * surprise[None]
+        if slip is not None:
+            slip = self._slipped(slip, stride.size, value, second, surprise)
         remainder = self._times(gain, second - first)
-        return Moved(Track(value, history, nearness[:-1]), value, correction, remainder)
+        return Moved(
+            Track(value, history, nearness[:-1], slip), value, correction, remainder
+        )
 
     def _carried(
         self, factors: list[Factor], value: Array, history: Array, size: Array

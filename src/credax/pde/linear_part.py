@@ -10,8 +10,8 @@ from credax.pde.differences import Volumes
 from credax.pde.expression import Kind, On
 from credax.pde.modes import Transform
 from credax.pde.plan import Plan
-from credax.pde.sides import HIGH, LOW
 from credax.pde.spectral import Fourier
+from credax.pde.stencils import HIGH, LOW
 from credax.pde.terms import Term, orders, selected, terms
 
 # The conditions at an end under which a derivative is a power of the second one.

@@ -89,7 +89,7 @@ def suited(plan: Plan) -> GridMethod:
 
 
 def may_stiffen(plan: Plan) -> bool:
-    """Whether the rest holds reactions or diffusion, which an implicit filter would take in its stride."""
+    """Whether the rest holds reactions or diffusion, which may hold its steps back."""
     part = linear_part(plan)
     each = (term for rest in part.rest if rest for term in terms(rest))
     return not part.oscillates and any(

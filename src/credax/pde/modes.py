@@ -13,7 +13,17 @@ from jax import Array
 
 from credax.pde.axis import Axis, Staggered
 from credax.pde.differences import Differences
-from credax.pde.stencils import along, padded, part, times
+from credax.pde.stencils import (
+    HIGH,
+    LOW,
+    along,
+    end_of,
+    padded,
+    part,
+    stored,
+    times,
+    with_end,
+)
 
 # Up to this many nodes, a matrix product is quicker than a sine or cosine transform.
 LARGEST_QUICK_MATRIX = 160
@@ -138,6 +148,24 @@ class Transform:
             modes = inverse(modes, sizes, self._rings)
         for dim, found in self._found:
             modes = found.backward(modes, dim)
+        return modes
+
+    def of_real(self, modes: Array) -> Array:
+        """The modes of the real part. What the nodes cannot show must not grow unseen."""
+        rings = self._rings
+
+        def symmetric(u: Array, dims: list[int]) -> Array:
+            return (u + jnp.roll(jnp.flip(u, dims), [1] * len(dims), dims).conj()) / 2
+
+        if self.is_complex and rings:
+            return symmetric(modes, rings)
+        if len(rings) < 2:
+            return modes
+        *others, last = rings
+        # Along the halved axis, only the constant and the shortest wave are their own mirror.
+        for end in (LOW, HIGH)[: 2 - self.axes[last].points % 2]:
+            plane = stored(symmetric(end_of(modes, last, end), others))
+            modes = with_end(modes, last, end, plane)
         return modes
 
     def symbol(self, degrees: Iterable[int], dtype: np.dtype) -> Array:

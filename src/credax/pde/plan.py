@@ -16,8 +16,8 @@ from credax.pde.expression import Expr, Kind, On, Slope, walk
 from credax.pde.grid import Grid
 from credax.pde.modes import Ends
 from credax.pde.reading import Reader
-from credax.pde.sides import HIGH, LOW, Rule
-from credax.pde.stencils import stored
+from credax.pde.sides import Rule
+from credax.pde.stencils import HIGH, LOW, stored
 from credax.pde.terms import Term, orders, selected, terms, with_outer_slopes
 from credax.tracing.program import Recipe
 

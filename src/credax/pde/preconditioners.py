@@ -17,7 +17,7 @@ from credax.pde.evaluation import Evaluation
 from credax.pde.krylov import Linear
 from credax.pde.modes import Ends, Transform, basis
 from credax.pde.plan import Component, Plan, free_nodes
-from credax.pde.sides import HIGH, LOW
+from credax.pde.stencils import HIGH, LOW
 from credax.pde.transport import coefficients
 
 LARGEST_DENSE = 130

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
+from credax.gauss.roots import safe_sqrt
 from credax.pde.evaluation import Settled
 from credax.pde.lines import Lines
 
@@ -29,6 +30,8 @@ class Track(NamedTuple):
     value: Array
     history: Array
     nearness: Array  # 1 / distance to the earlier nodes, in steps; zero for none yet
+    # The phase that each mode may have missed, where it turns too fast for the steps.
+    slip: Array | None = None
 
     def stepped(self, ratio: Array | float) -> Array:
         """The nearness of all nodes, from the end of a step `ratio` times the last."""
@@ -106,6 +109,10 @@ class Scheme(abc.ABC):
         lines, settled = stop_gradient((self.lines, self.settled))
         return type(self)(lines, self.order, settled)
 
+    def shared_error(self, track: Track) -> Array:
+        """For each component, the typical error that both twins make alike."""
+        return jnp.zeros(len(self.plan.components), track.nearness.dtype)
+
     def turn(self, value: Array, size: Array) -> Array | float:
         """How far exact linear terms carry the solution past what a step looks at."""
         return 0.0
@@ -120,3 +127,9 @@ def largest(fields: list[Array]) -> Array:
         )
 
     return jnp.stack([size(u) for u in fields])
+
+
+def rms(u: Array) -> Array:
+    size = stop_gradient(abs(u).max())
+    unit = u / jnp.where(size > 0, size, 1)
+    return size * safe_sqrt((unit * unit.conj()).real.mean())

@@ -14,7 +14,7 @@ from credax.pde.in_modes import InModes, RivalInModes
 from credax.pde.linear_part import linear_part
 from credax.pde.lines import Lines, free_rates
 from credax.pde.plan import free_nodes
-from credax.pde.scheme import largest
+from credax.pde.scheme import largest, rms
 
 
 class Semilinear:
@@ -38,6 +38,31 @@ class Semilinear:
             u = each.backward(u) if each else u
             fields.append(u if c.state.dtype.kind == "c" else u.real)
         return fields
+
+    def possible(self, value: Array) -> Array:
+        """Without the imaginary parts that rounding gives real fields."""
+        return _joined(
+            [
+                each.of_real(u) if each and c.state.dtype.kind == "f" else u
+                for u, (c, each) in zip(self._split(value), self._pairs, strict=True)
+            ]
+        )
+
+    def amplitudes(self, value: Array) -> Array:
+        """Of each mode's oscillation, which a partner may hold just now."""
+        cross, speed = self.symbols()[1], self.frequencies()
+        if cross is None:
+            return abs(value)
+        return abs(value) + jnp.where(
+            speed > 0, abs(cross * self.swapped(value)) / speed, 0
+        )
+
+    def typical(self, value: Array) -> Array:
+        """Roughly, each component's root mean square at the nodes."""
+        pairs = zip(self._split(value), self.part.transforms, strict=True)
+        return jnp.stack(
+            [rms(u) * (u.size**0.5 * each.unit if each else 1) for u, each in pairs]
+        )
 
     def sizes(self, value: Array) -> Array:
         """A sum over the modes stands for the largest value at a node."""

@@ -9,8 +9,6 @@ from jaxtyping import PyTree
 from credax.pde.boundary import Condition, Gives, Robin, Single, Velocity
 from credax.pde.grid import Grid
 
-LOW, HIGH = 0, 1
-
 
 class Rule(NamedTuple):
     """A condition on one leaf of the state, without its numbers."""

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 Tree = TypeVar("Tree")
+LOW, HIGH = 0, 1  # the ends of an axis
 
 
 class Stencil(NamedTuple):
@@ -117,3 +118,12 @@ def _rows(rows: np.ndarray, u: Array, start: int, dim: int) -> Array:
 def stored(u: Tree) -> Tree:
     """`u`, written to memory. XLA would else compute it anew within each use."""
     return lax.optimization_barrier(u)
+
+
+def end_of(u: Array, dim: int, end: int) -> Array:
+    return part(u, -1, None, dim) if end == HIGH else part(u, 0, 1, dim)
+
+
+def with_end(u: Array, dim: int, end: int, value: Array | float) -> Array:
+    index = lax.broadcasted_iota(np.int32, u.shape, u.ndim + dim)
+    return jnp.where(index == (u.shape[dim] - 1 if end == HIGH else 0), value, u)

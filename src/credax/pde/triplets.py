@@ -77,7 +77,9 @@ class Triplets(Stepper):
         coarse = fine + state.coarse.track.value - state.fine.track.value
         gap = state.gap and state.gap.track.value
         runs = _fresh(scheme, system, restart.t, restart.size, coarse, fine, gap)
-        return State(*runs, 0 * state.size, *state[4:])
+        coarse, fine, gap = runs
+        fine = fine._replace(track=fine.track._replace(slip=state.fine.track.slip))
+        return State(coarse, fine, gap, 0 * state.size, *state[4:])
 
     def attempt(
         self, system: System, state: State, step: Step
@@ -138,11 +140,12 @@ class Triplets(Stepper):
         if state.gap is not None:
             gap = scheme.between(*state.gap, state.size, fraction, Role.GAP)
             in_space = stop_gradient(Gap(leave(gap), leave(state.gap.change)))
+        shared = stop_gradient(scheme.shared_error(state.fine.track))
         ratio, mean = self._gap_ratio(state.size.dtype), leave(fine)
         if any(isinstance(axis, Volumes) for axis in scheme.plan.grid.axes):
             ratio = min(ratio, LIMITED_RATIO)
         std, space, shapes = bars(
-            scheme.plan, mean, in_time, ratio, in_space, state.unseen
+            scheme.plan, mean, in_time, ratio, in_space, state.unseen, shared
         )
         change = leave(state.fine.change)
         return state, Reading(mean, std, change, backward=shapes, space=space)
@@ -182,7 +185,11 @@ def _fresh(
     t, size = system.seen_time(t), system.direction * size
     track = scheme.start(t, coarse, size)
     apart = None if gap is None else Run(scheme.resting(stop_gradient(track), gap), gap)
-    return Run(track, coarse), Run(scheme.start(t, fine, size / 2), fine), apart
+    return (
+        Run(track._replace(slip=None), coarse),
+        Run(scheme.start(t, fine, size / 2), fine),
+        apart,
+    )
 
 
 def _probe(scheme: Scheme, state: State, stride: Stride) -> tuple[State, Outcome]:

@@ -13,7 +13,8 @@ from credax.pde.differences import Volumes
 from credax.pde.expression import Kind, On
 from credax.pde.lines import Lines
 from credax.pde.plan import Component, Plan, free_nodes
-from credax.pde.sides import HIGH, LOW, Rule, side_name
+from credax.pde.sides import Rule, side_name
+from credax.pde.stencils import HIGH, LOW
 from credax.pde.terms import orders, terms
 from credax.pde.transport import coefficients
 
