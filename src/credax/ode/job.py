@@ -77,8 +77,8 @@ class Job(NamedTuple):
             moments = moments._replace(ending=_on_grid(moments.ending))
         solver = self._spread(ts, moments.mean, moments.std)
         mean = self.state(ts, moments.mean)
-        if self.expand is not None:
-            # What a boundary fixes is still rounded.
+        if self.expand is not None and ts.dtype.itemsize < 8:
+            # What a boundary fixes is rounded too.
             rounding = 4 * jnp.finfo(ts.dtype).eps
             solver = jax.tree.map(
                 lambda std, x: jnp.where(

@@ -15,6 +15,7 @@ from credax.pde.scheme import Scheme, Stride
 ROUGH = 0.03  # the share of a correction that a solve may miss
 MOST_ITERATIONS = 60
 
+Pair = tuple[Array, Array]
 Solve = Callable[[Array], tuple[Array, Array]]  # also tells whether it converged
 
 
@@ -36,30 +37,41 @@ def shifted_solver(
             ]
         )
 
+    # Each vector has a spare number that tells of failure. JAX 0.10 would batch an `aux`.
     def solve(
-        matrix: Linear,
+        matrix: Callable,
         inverse: Linear,
-        target: Array,
+        target: Pair,
         unit: Array | float,
         *effort: Any,
-    ) -> tuple[Array, Array]:
+    ) -> Pair:
+        vector, spare = target
         if helper.is_exact:
-            return inverse(target), jnp.array(True)
+            return inverse(vector), spare
         x, is_solved = stabilised_gradients(
-            lambda x: inverse(matrix(unit * x)) / unit, inverse(target) / unit, *effort
+            lambda x: inverse(matrix((unit * x, spare))[0]) / unit,
+            inverse(vector) / unit,
+            *effort,
         )
-        return unit * x, is_solved
+        return unit * x, spare + ~is_solved
 
-    def forward(matrix: Linear, target: Array) -> tuple[Array, Array]:
+    def forward(matrix: Callable, target: Pair) -> Pair:
         return solve(
             matrix, inverse, target, units, ROUGH / helper.blindness, MOST_ITERATIONS
         )
 
-    def adjoint(matrix: Linear, target: Array) -> tuple[Array, Array]:
+    def adjoint(matrix: Callable, target: Pair) -> Pair:
         """An adjoint is no small correction, so it needs most of its digits."""
         effort = jnp.finfo(y.dtype).eps ** 0.6, 10 * MOST_ITERATIONS
-        return solve(matrix, helper.inverse(matrix, True), target, 1 / units, *effort)
+        own = helper.inverse(lambda x: matrix((x, target[1]))[0], True)
+        return solve(matrix, own, target, 1 / units, *effort)
 
-    return lambda target: jax.lax.custom_linear_solve(
-        lambda x: x - shift * jacobian(x), target, forward, adjoint, has_aux=True
-    )
+    def matrix(pair: Pair) -> Pair:
+        return pair[0] - shift * jacobian(pair[0]), pair[1]
+
+    def solved(target: Array) -> tuple[Array, Array]:
+        pair = target, 0 * target[0]
+        x, failed = jax.lax.custom_linear_solve(matrix, pair, forward, adjoint)
+        return x, failed == 0
+
+    return solved
