@@ -13,6 +13,7 @@ nav:
   - Moving from SciPy and Diffrax: migrating.md
   - The method: method.md
   - PDEs: pde.md
+  - The method for PDEs: pde-method.md
   - Inference: inference.md
   - Notebooks:
       - notebooks/solve_ode.py

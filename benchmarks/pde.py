@@ -3,8 +3,9 @@
 honesty: error over std against the true PDE, on three grids for each problem.
 spectral, diffusion: time to equal error, beside the peers. The error is the root mean
 square over 11 times, relative to the solution's own, from a tight solve on the same
-discretisation; "gap" is that solve's distance from the shared reference. ">" marks a
-solver that was cut off. Diffrax+ has a linear solver that knows the Jacobian's structure.
+discretisation; "gap" is that solve's distance from the shared reference, and a time
+counts only if that is smaller than the error. ">" marks a solver that was cut off.
+Diffrax+ has a linear solver that knows the Jacobian's structure.
 growth: time and memory for 100 steps of Allen-Cahn, from 64² to 512².
 """
 
@@ -61,7 +62,7 @@ CREDAX = [
 ]
 
 
-def race(case, targets):
+def race(case):
     """Each library's best seconds to each error. A peer's may be a lower bound."""
     errors = "".join(f"{f'ms to {error:.0e}':>13}" for error in ERRORS)
     print(f"\n{case.name:34}{errors} {'compile, s':>11} {'gap':>8}")
@@ -78,16 +79,15 @@ def race(case, targets):
         print(f"{name:34}{cells} {run.compiling:11.1f} {gap}".rstrip(), flush=True)
         if setup in CREDAX:
             times[bounds > 0] = np.inf
-        if setup.library == "credax":
-            # Measured against itself, a wrong solver could look fast.
-            targets.add(f"{case.name}: credax's gap", run.gap, at_most=0.01)
+        # Its own discretisation may keep a peer from ever reaching the error.
+        times[run.gap > np.array(ERRORS)] = np.inf
         best[setup.library] = np.minimum(best.get(setup.library, np.inf), times)
     return best
 
 
 def speed(cases, rivals, factor, targets):
     for case in cases:
-        best = race(case, targets)
+        best = race(case)
         # An error that is never reached must fail a target, not make it easy.
         best = {name: np.where(np.isinf(t), np.nan, t) for name, t in best.items()}
         rival = np.fmin.reduce([best[name] for name in rivals if name in best])

@@ -57,9 +57,6 @@ def score(problem, size, **options):
     grid = problem.grid(size)
     nodes = [grid.positions(axis) for axis in "xyz"[: len(problem.box)]]
     truth, truth_error = problem.truth(problem.times(mean.shape[1] + 1)[1:], *nodes)
-    if np.iscomplexobj(truth):
-        mean, truth = (np.array([u.real, u.imag]) for u in (mean, truth))
-        std = np.broadcast_to(std.real, mean.shape)
     z, coverage = honesty(mean, std, truth, truth_error)
     return z, coverage, float(np.abs(mean - truth).max()), sol
 

@@ -13,12 +13,10 @@ from jax.tree_util import Partial
 from jaxtyping import PyTree
 
 from credax.gauss.checks import as_real, as_real_tree, is_traced
+from credax.ode.auto import LARGEST_DENSE
 from credax.ode.inputs import OfState, like
 from credax.ode.layout import Layout
 from credax.tracing.program import Program, trace
-
-# With a mass matrix every step factorises a dense matrix.
-LARGEST_MASS = 3000
 
 
 class SecondOrder(eqx.Module):
@@ -53,9 +51,9 @@ class SecondOrder(eqx.Module):
 
 def mass_matrix(mass: PyTree, layout: Layout, size: int, dtype: np.dtype) -> Any:
     """From a matrix over the flattened state, or its diagonal in the form of the state."""
-    if any(layout.is_complex) or size > LARGEST_MASS:
+    if any(layout.is_complex) or size > LARGEST_DENSE:
         raise ValueError(
-            f"`mass` needs a real state of at most {LARGEST_MASS} numbers. Otherwise, "
+            f"`mass` needs a real state of at most {LARGEST_DENSE} numbers. Otherwise, "
             "solve with it inside `f`."
         )
     tree = as_real_tree(mass, "mass")

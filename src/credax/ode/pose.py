@@ -27,7 +27,7 @@ from credax.ode.jacobian import Jacobian
 from credax.ode.job import Job
 from credax.ode.layout import Layout
 from credax.ode.limits import require_memory
-from credax.ode.method import Method
+from credax.ode.method import Formula, Method
 from credax.ode.model import Model
 from credax.ode.problem import Problem, faults
 from credax.ode.result import Result, explain
@@ -48,7 +48,7 @@ class Options(NamedTuple):
     atol: Any = None
     dt: Any = None
     dtmax: Any = None
-    method: Method | None = None
+    method: Formula | None = None
     calibration: Calibration | None = None
     events: Any = ()
     mass: Any = None
@@ -213,7 +213,7 @@ def _refuse_bad_combinations(problem: Problem, on_grid: bool) -> None:
 
 
 def _stepper(
-    method: Method | None,
+    method: Any,
     calibration: Calibration | None,
     own: Stepper | None,
     size: int,

@@ -21,6 +21,9 @@ from credax.pde.semilinear import Semilinear
 
 # A wave counts as short if the grid is wrong about its frequency by this share.
 DEPHASED = 0.05
+# If the rest only damps or feeds, keeping this much of the first look at it allows steps
+# that are a third longer.
+DISTRUST = 0.15
 
 
 class ExponentialScheme(Scheme):
@@ -62,7 +65,7 @@ class ExponentialScheme(Scheme):
         )
 
     def follow(self, gap: Track, stride: Stride, twin: Moved) -> Moved:
-        rival, own = self.form.rival_rest(stride.t, twin.seen), twin.track.history[0]
+        rival, own = self.form.rival_rest(stride.t, twin.seen), twin.rate
         moved = self._step(gap, stride, lambda gap: rival(gap) - own, True)
         if not self.form.dephases:
             return moved
@@ -126,13 +129,22 @@ class ExponentialScheme(Scheme):
         correction = self._times(gain, first - history[0])
         value = guess + correction
         second = rest(value)
-        surprise, slip = second - history[0], track.slip
+        trusted = (
+            second + DISTRUST * (first - second)
+            if self.form.part.only_reacts
+            else second
+        )
+        surprise, slip = trusted - history[0], track.slip
         history += (kept / kept[0])[:, None] * surprise[None]
         if slip is not None:
             slip = self._slipped(slip, stride.size, value, second, surprise)
         remainder = self._times(gain, second - first)
         return Moved(
-            Track(value, history, nearness[:-1], slip), value, correction, remainder
+            Track(value, history, nearness[:-1], slip),
+            value,
+            second,
+            correction,
+            remainder,
         )
 
     def _carried(

@@ -86,7 +86,7 @@ class ImplicitScheme(Scheme):
         change, is_solved = (_blended if blends else _backward)(solve, residual, gains)
         history = guess.history + change
         track = Track(history[0], history, nearness[:-1])
-        return Moved(track, y, change[0], is_solved=is_solved)
+        return Moved(track, y, rate, change[0], is_solved=is_solved)
 
     def _defect(self, t: Array, y: Array) -> Array:
         rate = self.lines.rate(t, y, self.settled)

@@ -31,11 +31,13 @@ class LinearPart:
         is_complex = any(plan.layout.is_complex)
         every = [list(terms(rate)) for rate in plan.rates]
         self._beam = _beam(plan, [term for row in every for term in row])
-        given = self._beam and tuple(
-            tuple(gives in end for end in self._beam) for gives in list(Gives)[1:]
+        given = tuple(
+            tuple(gives in end for end in self._beam or ()) for gives in list(Gives)[1:]
         )
         transforms = [
-            Transform(plan.grid.axes, c.fixed, is_complex, given)
+            Transform(
+                plan.grid.axes, c.fixed, is_complex, given if self._beam else None
+            )
             for c in plan.components
         ]
         simple = [
@@ -93,6 +95,15 @@ class LinearPart:
         return bool((loops <= bearable).all()) and not (
             has_stencils and taken.max() < 2
         )
+
+    @functools.cached_property
+    def only_reacts(self) -> bool:
+        """Whether the rest is one real field's reaction, whose Jacobian is then real."""
+        each = (term for rest in self.rest if rest for term in terms(rest))
+        reacts = all(
+            self.plan.is_reaction(x) or On.STATE not in x.base.on for x in each
+        )
+        return reacts and len(self.rest) == 1 and not self.oscillates
 
     @property
     def is_paired(self) -> bool:

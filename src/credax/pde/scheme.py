@@ -51,6 +51,7 @@ class Stride(NamedTuple):
 class Moved(NamedTuple):
     track: Track
     seen: Array  # the state at which the rates were last evaluated
+    rate: Array  # what was observed there
     correction: Array
     remainder: Array | None = None  # what another correction would add, if explicit
     is_solved: Array | bool = True
