@@ -1,8 +1,6 @@
 """The rates of a PDE on its grid, with the boundary conditions applied."""
 
 import copy
-import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -20,13 +18,7 @@ from credax.pde.stencils import HIGH, LOW, along, end_of, stored, with_end
 from credax.tracing.program import bind
 
 # Values that never change, such as coefficients, by a key for each.
-Settled = dict[str, Array]
-
-
-def remembered(settled: Settled, key: str, compute: Callable[[], Array]) -> Array:
-    if key not in settled:
-        settled[key] = compute()
-    return settled[key]
+Settled = dict[str, Any]
 
 
 class Place(NamedTuple):
@@ -72,10 +64,12 @@ class Evaluation:
         """As `at`, for what is about to meet the state."""
         if On.STATE in expr.on or On.SPACE not in expr.on:
             return self.at(expr, place)
-        compute = functools.partial(self.coefficient, expr, place)
         if not expr.is_constant or not jnp.issubdtype(expr.dtype, jnp.inexact):
-            return compute()
-        return remembered(self.settled, f"{self.tag} {expr.serial} {place}", compute)
+            return self.coefficient(expr, place)
+        key = f"{self.tag} {expr.serial} {place}"
+        if key not in self.settled:
+            self.settled[key] = self.coefficient(expr, place)
+        return self.settled[key]
 
     def coefficient(self, expr: Expr, place: Place) -> Array:
         return self.at(expr, place)

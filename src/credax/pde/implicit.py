@@ -89,9 +89,7 @@ class ImplicitScheme(Scheme):
         return Moved(track, y, rate, change[0], is_solved=is_solved)
 
     def _defect(self, t: Array, y: Array) -> Array:
-        rate = self.lines.rate(t, y, self.settled)
-        free, rates = self.plan.split(y), self.plan.split(rate)
-        return self.plan.joined(self.lines.defect(t, free, rates, self.settled))
+        return self.plan.joined(self.lines.defect(t, self.plan.split(y), self.settled))
 
 
 def _backward(solve: Solve, residual: Array, gains: Gains) -> tuple[Array, Array]:

@@ -52,7 +52,8 @@ def judge(
     # A faint instability must be followed, though its errors are within tolerance.
     excess = corrections[0] / (change + negligible)
     excess = jnp.maximum(
-        excess, (scheme.turn(value, step.size) / LARGEST_TURN) ** scheme.order
+        excess,
+        (scheme.turn(moves.fine.track, step.size) / LARGEST_TURN) ** scheme.order,
     )
     if gap is not None:
         apart, farthest = scheme.sizes(gap.track.value), FARTHEST * peak.max()

@@ -43,17 +43,16 @@ class Lines(Program):
         values = self.values(t, [leaves[c.leaf][c.entry] for c in plan.components], {})
         return plan.stacked([values.field(c) for c in plan.components])
 
-    def defect(
-        self, t: Array, free: list[Array], rates: list[Array], settled: Settled
-    ) -> list[Array]:
-        """What the rival grid would add to these `rates`, at the nodes that are free."""
-        plan = self.plan
+    def defect(self, t: Array, free: list[Array], settled: Settled) -> list[Array]:
+        """What the rival grid would add to the rates, at the nodes that are free."""
+        plan, values = self.plan, self.values(t, free, settled)
+        rates = free_rates(values, plan.rates)
 
         def fields(t: Array, free: list[Array]) -> list[Array]:
             return [self.values(t, free, {}).field(c) for c in plan.components]
 
         motion = jax.jvp(fields, (t, free), (jnp.ones_like(t), rates))[1]
-        rival = Rival(self.values(t, free, settled))
+        rival = Rival(values)
         defects = []
         for c, rate, moving in zip(
             plan.components, _rates(rival, plan.rates), motion, strict=True

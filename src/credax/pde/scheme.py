@@ -114,7 +114,7 @@ class Scheme(abc.ABC):
         """For each component, the typical error that both twins make alike."""
         return jnp.zeros(len(self.plan.components), track.nearness.dtype)
 
-    def turn(self, value: Array, size: Array) -> Array | float:
+    def turn(self, track: Track, size: Array) -> Array | float:
         """How far exact linear terms carry the solution past what a step looks at."""
         return 0.0
 

@@ -76,10 +76,11 @@ class Triplets(Stepper):
         fine = scheme.enter(restart.cross(self.path(state), 0))
         coarse = fine + state.coarse.track.value - state.fine.track.value
         gap = state.gap and state.gap.track.value
-        runs = _fresh(scheme, system, restart.t, restart.size, coarse, fine, gap)
-        coarse, fine, gap = runs
+        coarse, fine, gap = _fresh(
+            scheme, system, restart.t, restart.size, coarse, fine, gap
+        )
         fine = fine._replace(track=fine.track._replace(slip=state.fine.track.slip))
-        return State(coarse, fine, gap, 0 * state.size, *state[4:])
+        return state._replace(coarse=coarse, fine=fine, gap=gap, size=0 * state.size)
 
     def attempt(
         self, system: System, state: State, step: Step
@@ -112,22 +113,10 @@ class Triplets(Stepper):
         )
         if self.is_on_trial:
             steps_left = stop_gradient(system.span - step.end) / step.size
-            count = state.held_back + jnp.where(
-                is_held_back(frozen, moves.coarse, steps_left), 1, -1
-            )
-            new = new._replace(held_back=jnp.maximum(count, 0))
-            outcome = outcome._replace(gives_up=count > PATIENCE)
-        if gap is None or state.gap is None:
-            return new, outcome
-        value, history = (jnp.where(lost.any(), 0, x) for x in gap.track[:2])
-        flat = frozen.leave(moves.coarse.track.value)
-        speed = hidden_speed(frozen.lines, stop_gradient(t), flat, frozen.settled)
-        return new._replace(
-            gap=Run(Track(value, history, gap.track.nearness), state.gap.track.value),
-            unseen=Unseen(
-                state.unseen.lost + lost, state.unseen.travel + step.size * speed
-            ),
-        ), outcome
+            vote = 2 * is_held_back(frozen, moves.coarse, steps_left) - 1
+            new = new._replace(held_back=jnp.maximum(state.held_back + vote, 0))
+            outcome = outcome._replace(gives_up=new.held_back > PATIENCE)
+        return _with_gap(frozen, new, moves, lost, stop_gradient(whole)), outcome
 
     def read(self, state: State, fraction: Array) -> tuple[State, Reading]:
         scheme, leave = self._scheme(state), self._scheme(state).leave
@@ -190,6 +179,22 @@ def _fresh(
         Run(scheme.start(t, fine, size / 2), fine),
         apart,
     )
+
+
+def _with_gap(
+    frozen: Scheme, state: State, moves: Moves, lost: Array, stride: Stride
+) -> State:
+    """With the gap's step, or with no gap again if that was `lost`."""
+    if moves.gap is None or state.gap is None:
+        return state
+    value, history = (jnp.where(lost.any(), 0, x) for x in moves.gap.track[:2])
+    gap = Run(Track(value, history, moves.gap.track.nearness), state.gap.track.value)
+    flat = frozen.leave(moves.coarse.track.value)
+    travel = abs(stride.size) * hidden_speed(
+        frozen.lines, stride.t, flat, frozen.settled
+    )
+    unseen = Unseen(state.unseen.lost + lost, state.unseen.travel + travel)
+    return state._replace(gap=gap, unseen=unseen)
 
 
 def _probe(scheme: Scheme, state: State, stride: Stride) -> tuple[State, Outcome]:
