@@ -1,9 +1,11 @@
 """From the gaps between a PDE's solutions to its error bars."""
 
 import functools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
@@ -13,7 +15,8 @@ from credax.pde.differences import Volumes
 from credax.pde.doubts import nearby
 from credax.pde.plan import Plan
 from credax.pde.scheme import rms
-from credax.pde.stencils import padded, part
+from credax.pde.spectral import Fourier
+from credax.pde.stencils import along, padded, part
 
 # Once a gap is this share of the field's variation, it no longer tells where the error is.
 ASTRAY, LOST = 0.1, 0.4
@@ -84,7 +87,19 @@ def _in_space(plan: Plan, gap: Gap, u: Array) -> Array:
     share = _share(gap.now, u)
     astray = rms(gap.now) * jnp.clip((share - ASTRAY) / (LOST - ASTRAY), 0, 1)
     widening = max(axis.widening for axis in plan.grid.axes)
-    return widening * norm(_local(plan, gap), astray, _wake(plan, gap.now))
+    return widening * norm(
+        _local(plan, gap), astray, _wake(plan, gap.now), *_shortest(plan, u)
+    )
+
+
+def _shortest(plan: Plan, u: Array) -> Iterator[Array]:
+    """A wave two cells long cannot travel on either Fourier grid, so all of it is in doubt."""
+    for dim, axis in enumerate(plan.grid.axes, -plan.rank):
+        if isinstance(axis, Fourier) and axis.points % 2 == 0 and plan.has_fast_waves:
+            signs = along((-1) ** np.arange(axis.points), dim, plan.rank)
+            yield stop_gradient(
+                abs((signs.astype(u.dtype) * u).mean(dim, keepdims=True))
+            )
 
 
 def _wake(plan: Plan, gap: Array) -> Array | float:
