@@ -155,3 +155,59 @@ def test_a_front_that_sticks_to_the_nodes():
     grid, ts = cx.Grid((0, 1), points=16), 20 * TS
     sol = cx.solve(cx.PDE(rhs, grid, cx.Neumann(0)), lambda x: front(0, x), ts)
     assert_not_tight(sol, front(ts[:, None], grid.x[None]))
+
+
+def test_a_pattern_finer_than_the_grid():
+    """The waves that grow have a wavenumber of 1, and the grid's last is 0.63."""
+
+    def rhs(t, u, grid, _):
+        return -0.7 * u - 2 * grid.laplace(u) - grid.dx(u, 4)
+
+    def start(x):
+        return jnp.exp(-((x - 27) ** 2) / 4)
+
+    grid, ts = cx.Grid((0, 60), points=12, periodic=True), 60 * TS
+    k = 2 * pi * np.fft.rfftfreq(240, 60 / 240)
+    modes = np.fft.rfft(start(np.arange(240) / 4))
+    truth = np.fft.irfft(np.exp(np.outer(ts, 0.3 - (1 - k**2) ** 2)) * modes)[:, ::20]
+    assert_not_tight(cx.solve(cx.PDE(rhs, grid), start, ts), truth)
+
+
+def test_a_wave_that_upwinding_damps_away():
+    grid = cx.Grid((0, 1), points=64, periodic=True, method="volumes", order=1)
+    pde, ts = cx.PDE(lambda t, u, grid, _: -grid.dx(u), grid), 61 * TS
+    sol = cx.solve(pde, lambda x: jnp.sin(2 * pi * x), ts)
+    assert abs(sol.mean[-1]).max() < 1e-3
+    assert_not_tight(sol, np.sin(2 * pi * (grid.positions()[None] - ts[:, None])))
+
+
+def test_heat_that_has_not_yet_crossed_a_cell():
+    grid = cx.Grid((0, 1), points=10)
+    sol = cx.solve(cx.PDE(diffusion, grid, (cx.Flux(1), ZERO)), 0, TS, 1e-4)
+    truth = np.outer(2 * np.sqrt(TS / (1e-4 * pi)), grid.x == 0)
+    assert_not_tight(sol, truth)
+
+
+def test_the_rounding_of_a_phase_grows_with_time():
+    grid, ts = cx.Grid((0, 1), points=24, periodic=True), 2e5 * TS.round(4)
+    pde = cx.PDE(lambda t, u, grid, _: -grid.dx(u), grid)
+    sol = cx.solve(pde, lambda x: jnp.sin(2 * pi * x), ts.round())
+    truth = np.sin(2 * pi * grid.positions())[None]
+    assert is_honest(*honesty(sol.mean[1:], sol.std[1:], truth, 1e-14))
+
+
+def test_waves_too_fast_for_the_steps_feel_a_potential():
+    """Both twins would miss the same phase of the start's faint, short waves."""
+    grid = cx.Grid((0, 2 * pi), points=64, periodic=True)
+    x, k = grid.positions(), np.fft.fftfreq(64, 1 / 64)
+    start, potential = 1 + 1e-4 * np.exp(25j * x), 3 + np.cos(x)
+    kinetic = np.fft.ifft(-(k[:, None] ** 2) * np.fft.fft(np.eye(64), axis=0), axis=0)
+    energies, states = np.linalg.eigh(kinetic + np.diag(potential))
+    turns = np.exp(1j * np.outer(4 * TS, energies))
+    truth = turns * (states.conj().T @ start) @ states.T
+
+    def rhs(t, u, grid, _):
+        return 1j * (grid.laplace(u) + potential * u)
+
+    sol = cx.solve(cx.PDE(rhs, grid, spatial_error=False), start, 4 * TS, rtol=1e-3)
+    assert is_honest(*honesty(sol.mean[1:], sol.std[1:], truth[1:], 1e-12))

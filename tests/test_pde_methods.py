@@ -176,3 +176,28 @@ def test_switches_in_time(method):
 def test_a_reset_of_the_state_is_refused():
     with pytest.raises(ValueError, match=r"only cx.Jump\(times\)"):
         cx.solve(cx.PDE(swirl, RING), 0, TS, events=cx.Jump(0.6, lambda t, u, _: u / 2))
+
+
+def test_a_real_field_stays_real_where_its_linear_part_grows():
+    grid = cx.Grid((0, 6), (0, 6), points=(9, 8), periodic=True)
+
+    def rhs(t, u, grid, _):
+        return 0.04 * grid.laplace(u) + u - u**3
+
+    start = 1 + 0.1 * np.random.default_rng(0).normal(size=grid.shape)
+    sol = cx.solve(cx.PDE(rhs, grid, spatial_error=False), start, [0, 150])
+    assert_allclose(sol.mean[-1], 1, atol=1e-6)
+
+
+def test_a_reaction_too_fast_for_the_exponential_filter():
+    """The two fields stay equal, and so diffuse at the mean of their rates."""
+
+    def rhs(t, u, grid, _):
+        exchange = 1e8 * (u[0] ** 3 - u[1] ** 3)
+        return 0.3 * grid.laplace(u[0]) - exchange, 0.1 * grid.laplace(u[1]) + exchange
+
+    grid = cx.Grid((0, 2 * np.pi), points=16, periodic=True)
+    start = 2 + np.sin(grid.x)
+    sol = cx.solve(cx.PDE(rhs, grid, spatial_error=False), (start, start), [0, 1])
+    assert_allclose(sol.mean[0][-1], 2 + np.exp(-0.2) * np.sin(grid.x), atol=1e-5)
+    assert sol.stats["steps"] < 500

@@ -33,6 +33,10 @@ class Model(eqx.Module):
     def restrict(self, state: PyTree) -> PyTree:
         """The unknowns within a state. This only selects entries."""
 
+    def usual_rtol(self) -> float:
+        """The default, if that is to be looser than an ODE's."""
+        return 0.0
+
     def places(self, state: PyTree) -> np.ndarray:
         """Where the flat unknowns lie in the flat state."""
         leaves, structure = jax.tree.flatten(state)

@@ -73,7 +73,11 @@ def pose(
     if options.throw and not is_traced(flat) and not np.isfinite(flat).all():
         raise ValueError(explain(Result.bad_start, dtype))
     components = functools.partial(_components, f, whole, dtype)
-    tolerance, dt = _steps(options, components, times)
+    usual = max(
+        1e-6 if dtype.itemsize == 8 else 1e-4,
+        f.usual_rtol() if isinstance(f, Model) else 0,
+    )
+    tolerance, dt = _steps(options, components, times, usual)
     expand = own = None
     if isinstance(f, Model):
         field, expand = f.programs(t0, whole, args, y0 if with_grid_error else None)
@@ -150,9 +154,10 @@ def _components(
     return flat[f.places(state)] if isinstance(f, Model) else flat
 
 
-def _steps(options: Options, components: Callable, times: Any) -> tuple[Tolerance, Any]:
+def _steps(
+    options: Options, components: Callable, times: Any, usual: float
+) -> tuple[Tolerance, Any]:
     dtype, rtol, atol = times.dtype, options.rtol, options.atol
-    usual = 1e-6 if dtype.itemsize == 8 else 1e-4
     tolerance = Tolerance(
         as_scalar(usual if rtol is None else rtol, "rtol", dtype),
         components(atol, "atol"),

@@ -10,7 +10,6 @@ from jaxtyping import PyTree
 
 from credax.pde.axis import Axis, Staggered
 from credax.pde.differences import Differences
-from credax.pde.spectral import Fourier
 from credax.pde.stencils import along, padded, part, sliding
 
 # A start is read at this many places in each cell, along each axis.
@@ -36,7 +35,9 @@ def array_doubt(u: Array, axes: Sequence[Axis]) -> Array:
     total = jnp.zeros_like(u)
     for dim, axis in enumerate(axes, -len(axes)):
         if u.shape[dim] > 4:
-            total += (_aliased if isinstance(axis, Fourier) else _rough)(u, axis, dim)
+            total += (_rough if isinstance(axis, Differences) else _aliased)(
+                u, axis, dim
+            )
             total += _hidden_peak(u, axis, dim)
     return total
 
@@ -85,6 +86,8 @@ def _rough(u: Array, axis: Axis, dim: int) -> Array:
 
 def _aliased(u: Array, axis: Axis, dim: int) -> Array:
     """The waves beyond the shortest, if the spectrum goes on falling as it ends."""
+    if not axis.periodic:  # Chebyshev's series is that of the cosines of an angle
+        u = jnp.concatenate([u, jnp.flip(part(u, 1, -1, dim), dim)], dim)
     modes = jnp.moveaxis(jnp.fft.rfft(u, axis=dim), dim, -1)
     count = modes.shape[-1]
     sizes = abs(modes).reshape(-1, count).max(axis=0)
@@ -93,8 +96,8 @@ def _aliased(u: Array, axis: Axis, dim: int) -> Array:
     share = envelope[-1] / jnp.where(envelope > 0, envelope, 1)
     below_end = np.linspace(2, 0, count, dtype=sizes.dtype)
     share *= share[count // 2] ** below_end
-    doubt = jnp.fft.irfft(-2 * modes * along(share, -1, u.ndim), axis.points)
-    return jnp.moveaxis(doubt, -1, dim)
+    doubt = jnp.fft.irfft(-2 * modes * along(share, -1, u.ndim), u.shape[dim])
+    return jnp.moveaxis(doubt[..., : axis.points], -1, dim)
 
 
 def coefficient_doubt(

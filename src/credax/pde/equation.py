@@ -17,6 +17,7 @@ from credax.ode.inputs import like, written_in_jax
 from credax.ode.method import Formula
 from credax.ode.model import Model
 from credax.ode.stepper import Stepper
+from credax.pde.differences import Volumes
 from credax.pde.grid import Grid
 from credax.pde.lines import Lines
 from credax.pde.methods import Exponential, GridMethod, Implicit, may_stiffen, suited
@@ -115,6 +116,11 @@ class PDE(Model):
         return _default_stepper(
             field.plan, has_forward_derivative(field.recipe), may_retry
         )
+
+    def usual_rtol(self) -> float:
+        """A limiter's kinks make digits in time dear, and the grid has few to match them."""
+        has_volumes = any(isinstance(axis, Volumes) for axis in self.grid.axes)
+        return 1e-4 if has_volumes and self.spatial_error else 0.0
 
     def stiff_method(self) -> Formula:
         return Implicit()

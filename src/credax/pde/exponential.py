@@ -60,8 +60,9 @@ class ExponentialScheme(Scheme):
         slip = jnp.zeros(value.shape, size.dtype) if has_waves else None
         return Track(value, history, jnp.zeros(self.order - 2, size.dtype), slip)
 
-    def resting(self, like: Track, value: Array) -> Track:
-        return Track(value, jnp.zeros_like(like.history), like.nearness)
+    def start_gap(self, t: Array, twin: Track, value: Array) -> Track:
+        rest = self._rest(t).rival(twin.value)(value) - twin.history[0]
+        return Track(value, jnp.zeros_like(twin.history).at[0].set(rest), twin.nearness)
 
     def step(self, track: Track, stride: Stride) -> Moved:
         return self._step(track, stride, self._rest(stride.t), is_gap=False)
@@ -84,10 +85,13 @@ class ExponentialScheme(Scheme):
         size, history = size * fraction, product(matrix, track.history)
         return self._carried(self._flows(size, role == Role.GAP), before, history, size)
 
-    def shared_error(self, track: Track) -> Array:
-        if track.slip is None:
-            return super().shared_error(track)
-        return self.spectra.typical(track.slip * self._amplitudes(track.value))
+    def shared_error(self, track: Track, elapsed: Array) -> Array:
+        if not self.spectra.part.oscillates:
+            return super().shared_error(track, elapsed)
+        # A frequency is rounded, and its phase with it.
+        slip = jnp.finfo(elapsed.dtype).eps / 2 * elapsed * self._frequencies
+        slip += 0 if track.slip is None else track.slip
+        return self.spectra.typical(slip * self._amplitudes(track.value))
 
     def turn(self, track: Track, size: Array) -> Array | float:
         if track.slip is None:

@@ -47,9 +47,11 @@ class ImplicitScheme(Scheme):
         history = jnp.pad(known, ((0, degree - 1), (0, 0)))
         return Track(value, history, jnp.zeros(degree - 1, value.dtype))
 
-    def resting(self, like: Track, value: Array) -> Track:
-        history = jnp.pad(value[None], ((0, len(like.history) - 1), (0, 0)))
-        return Track(value, history, like.nearness)
+    def start_gap(self, t: Array, twin: Track, value: Array) -> Track:
+        """A first step is backward Euler's, which needs no rate."""
+        return Track(
+            value, jnp.zeros_like(twin.history).at[0].set(value), twin.nearness
+        )
 
     def step(self, track: Track, stride: Stride) -> Moved:
         guess = track._replace(history=extrapolate(track.history, stride.ratio))

@@ -18,7 +18,7 @@ from credax.pde.lines import Lines
 from credax.pde.plan import Plan, free_nodes
 from credax.pde.terms import Term, selected, terms
 
-# A front is thin if it crosses this share of the field's range in one cell.
+# A front may stick once it crosses this share of the field's range in one cell.
 THIN = 0.45
 
 
@@ -41,15 +41,19 @@ def _cells_crossed(
     plan, own = lines.plan, free[row]
     steps = [nearby(u, plan.grid.axes[dim], dim, 1)[2] - u for u in free]
     extent = jnp.ptp(own.real) + (jnp.ptp(own.imag) if jnp.iscomplexobj(own) else 0)
-    is_thin = abs(steps[row]) > THIN * extent
+    thinness = (abs(steps[row]) / extent - THIN) / (1 - THIN)
+    is_thin = thinness > 0
 
     def at(share: float) -> Array:
         between = [u + share * step for u, step in zip(free, steps, strict=True)]
         rate = lines.values(t, between, dict(settled)).full(_reactions(plan)[row])
         return free_nodes(rate, plan.components[row].fixed)
 
+    # A system's spots are steep by nature, and stick only when far thinner.
+    weight = thinness**2 if len(free) > 1 else 1
+
     def measured() -> Array:
-        bend = abs(at(0) - 2 * at(1 / 3) + at(2 / 3)) / extent
+        bend = abs(at(0) - 2 * at(1 / 3) + at(2 / 3)) / extent * weight
         return jnp.where(is_thin & jnp.isfinite(bend), bend, 0).max().astype(t.dtype)
 
     return jax.lax.cond(is_thin.any(), measured, lambda: jnp.zeros_like(t))

@@ -84,8 +84,7 @@ class Scheme(abc.ABC):
     def start(self, t: Array, value: Array, size: Array) -> Track: ...
 
     @abc.abstractmethod
-    def resting(self, like: Track, value: Array) -> Track:
-        """A track whose rate of change is not known."""
+    def start_gap(self, t: Array, twin: Track, value: Array) -> Track: ...
 
     @abc.abstractmethod
     def step(self, track: Track, stride: Stride) -> Moved: ...
@@ -110,7 +109,7 @@ class Scheme(abc.ABC):
         lines, settled = stop_gradient((self.lines, self.settled))
         return type(self)(lines, self.order, settled)
 
-    def shared_error(self, track: Track) -> Array:
+    def shared_error(self, track: Track, elapsed: Array) -> Array:
         """For each component, the typical error that both twins make alike."""
         return jnp.zeros(len(self.plan.components), track.nearness.dtype)
 

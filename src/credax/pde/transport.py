@@ -1,18 +1,17 @@
 """The coefficients of a PDE's derivatives, and the upwinding that its speeds call for."""
 
 import functools
+import itertools
 
 import jax.numpy as jnp
 from jax import Array
+from jax.lax import stop_gradient
 
 from credax.gauss.roots import safe_sqrt
 from credax.pde.differences import Volumes
 from credax.pde.evaluation import Evaluation, Place
 from credax.pde.expression import Kind, On
 from credax.pde.stencils import stored
-
-# The speed of a system is the size of its matrix's power of 2 ** this, at the root.
-SQUARINGS = 4
 
 
 def coefficients(values: Evaluation, source: int, dim: int, degree: int) -> list[Array]:
@@ -49,23 +48,26 @@ def upwinding(values: Evaluation) -> list[Array | float]:
 
 
 def _spectral_radius(matrix: Array) -> Array:
-    """By Gelfand's formula, for a matrix at each node. It errs upward, which is safe."""
+    """For a matrix at each node: the root of the sum of its eigenvalues' eighth powers.
+
+    That errs a little upward, and does not depend on the components' units.
+    """
     if len(matrix) == 1:
         return abs(matrix[0, 0])
 
-    def square(power: Array, size: Array) -> Array:
-        unit = power / jnp.where(size > 0, size, 1)[None, None]
-        return functools.reduce(
-            jnp.add, (unit[:, k, None] * unit[None, k] for k in range(len(unit)))
+    def squared(matrix: Array) -> Array:
+        products = (matrix[:, k, None] * matrix[None, k] for k in range(len(matrix)))
+        return stored(functools.reduce(jnp.add, products))
+
+    def trace_of_square(matrix: Array) -> Array:
+        pairs = itertools.product(range(len(matrix)), repeat=2)
+        return abs(
+            functools.reduce(jnp.add, (matrix[i, j] * matrix[j, i] for i, j in pairs))
         )
 
-    sizes = []
-    for _ in range(SQUARINGS + 1):
-        matrix = stored(matrix)
-        sizes.append(
-            functools.reduce(
-                jnp.maximum, functools.reduce(jnp.add, abs(matrix).swapaxes(0, 1))
-            )
-        )
-        matrix = square(matrix, sizes[-1])
-    return functools.reduce(lambda root, size: size * safe_sqrt(root), sizes[::-1])
+    matrix = stored(matrix)
+    size = stop_gradient(jnp.sqrt(trace_of_square(matrix)))
+    unit = stored(matrix / jnp.where(size > 0, size, 1)[None, None])
+    return size * safe_sqrt(
+        safe_sqrt(safe_sqrt(trace_of_square(squared(squared(unit)))))
+    )

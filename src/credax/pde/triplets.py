@@ -3,6 +3,7 @@
 The gap takes the coarse twin's steps, so it holds no error of time's own.
 """
 
+from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
 import equinox as eqx
@@ -11,17 +12,19 @@ import numpy as np
 from jax import Array
 from jax.lax import stop_gradient
 
+from credax.gauss.small import norm
 from credax.ode.method import Report
 from credax.ode.stepper import Outcome, Path, Reading, Restart, Step, Stepper
 from credax.ode.system import System
-from credax.pde.bars import Gap, Unseen, bars
+from credax.pde import bars
+from credax.pde.bars import Gap
 from credax.pde.differences import Volumes
 from credax.pde.evaluation import Settled
 from credax.pde.judging import ERROR_SHARE, Moves, is_held_back, judge
 from credax.pde.lines import Lines
 from credax.pde.methods import GridMethod
-from credax.pde.pinning import hidden_speed
 from credax.pde.scheme import Role, Scheme, Stride, Track, largest
+from credax.pde.unseen import Unseen
 
 # A limiter's kinks keep the error from falling faster than the step's cube.
 LIMITED_RATIO = 4.0
@@ -42,6 +45,7 @@ class State(NamedTuple):
     fine: Run
     gap: Run | None
     size: Array  # of the last step, with the sign of time's direction
+    elapsed: Array  # at its end
     peak: Array  # of each component
     unseen: Unseen
     held_back: Array  # roughly, for how many steps stiffness has been too costly
@@ -67,9 +71,8 @@ class Triplets(Stepper):
         gap = None if error is None else scheme.enter(error)
         runs = _fresh(scheme, system, t, size, value, value, gap)
         peak = stop_gradient(scheme.sizes(value))
-        return State(
-            *runs, zero, peak, Unseen(0 * peak, zero), zero, lines, scheme.settled
-        )
+        unseen = Unseen.start(stop_gradient(system.seen_time(t)), len(peak))
+        return State(*runs, zero, t, peak, unseen, zero, lines, scheme.settled)
 
     def restart(self, system: System, state: State, restart: Restart) -> State:
         scheme = self._scheme(state)
@@ -109,6 +112,7 @@ class Triplets(Stepper):
             coarse=Run(coarse.track, state.coarse.track.value),
             fine=Run(fine.track, before),
             size=size,
+            elapsed=step.end,
             peak=peak,
         )
         if self.is_on_trial:
@@ -119,25 +123,42 @@ class Triplets(Stepper):
         return _with_gap(frozen, new, moves, lost, stop_gradient(whole)), outcome
 
     def read(self, state: State, fraction: Array) -> tuple[State, Reading]:
-        scheme, leave = self._scheme(state), self._scheme(state).leave
+        scheme = self._scheme(state)
+        plan, ratio = scheme.plan, self._gap_ratio(state.size.dtype)
+        if any(isinstance(axis, Volumes) for axis in plan.grid.axes):
+            ratio = min(ratio, LIMITED_RATIO)
         coarse = scheme.between(*state.coarse, state.size, fraction, Role.COARSE)
         fine = scheme.between(*state.fine, state.size, fraction, Role.FINE)
-        in_time = Gap(
-            leave(coarse - fine), leave(state.coarse.change - state.fine.change)
+        mean = scheme.leave(fine)
+        fields = plan.split(mean)
+        gaps = _gaps(scheme, coarse - fine, state.coarse.change - state.fine.change)
+        shared = stop_gradient(scheme.shared_error(state.fine.track, state.elapsed))
+        time = [
+            bars.in_time(plan, u, gap, ratio, x)
+            for u, gap, x in zip(fields, gaps, shared, strict=True)
+        ]
+        space, apart = _in_space(
+            scheme.frozen(), *stop_gradient((state, fraction, fields))
         )
-        in_space = None
-        if state.gap is not None:
-            gap = scheme.between(*state.gap, state.size, fraction, Role.GAP)
-            in_space = stop_gradient(Gap(leave(gap), leave(state.gap.change)))
-        shared = stop_gradient(scheme.shared_error(state.fine.track))
-        ratio, mean = self._gap_ratio(state.size.dtype), leave(fine)
-        if any(isinstance(axis, Volumes) for axis in scheme.plan.grid.axes):
-            ratio = min(ratio, LIMITED_RATIO)
-        std, space, shapes = bars(
-            scheme.plan, mean, in_time, ratio, in_space, state.unseen, shared
+        rows = zip(gaps, apart, map(norm, time, space), strict=True)
+        shapes = [
+            bars.shapes([gap.now / ratio, other], std) for gap, other, std in rows
+        ]
+
+        def flat(parts: Iterable[Array]) -> Array:
+            return plan.joined(
+                [x.astype(u.dtype) for x, u in zip(parts, fields, strict=True)]
+            )
+
+        return state, Reading(
+            mean,
+            flat(time),
+            scheme.leave(state.fine.change),
+            backward=stop_gradient(
+                jnp.stack(list(map(flat, zip(*shapes, strict=True))))
+            ),
+            space=state.gap and flat(space),
         )
-        change = leave(state.fine.change)
-        return state, Reading(mean, std, change, backward=shapes, space=space)
 
     def path(self, state: State) -> Path:
         scheme = self._scheme(state)
@@ -173,7 +194,11 @@ def _fresh(
 ) -> tuple[Run, Run, Run | None]:
     t, size = system.seen_time(t), system.direction * size
     track = scheme.start(t, coarse, size)
-    apart = None if gap is None else Run(scheme.resting(stop_gradient(track), gap), gap)
+    apart = (
+        None
+        if gap is None
+        else Run(scheme.frozen().start_gap(*stop_gradient((t, track)), gap), gap)
+    )
     return (
         Run(track._replace(slip=None), coarse),
         Run(scheme.start(t, fine, size / 2), fine),
@@ -189,12 +214,29 @@ def _with_gap(
         return state
     value, history = (jnp.where(lost.any(), 0, x) for x in moves.gap.track[:2])
     gap = Run(Track(value, history, moves.gap.track.nearness), state.gap.track.value)
-    flat = frozen.leave(moves.coarse.track.value)
-    travel = abs(stride.size) * hidden_speed(
-        frozen.lines, stride.t, flat, frozen.settled
-    )
-    unseen = Unseen(state.unseen.lost + lost, state.unseen.travel + travel)
+    unseen = state.unseen.after(frozen, stride, moves.coarse.track.value, value, lost)
     return state._replace(gap=gap, unseen=unseen)
+
+
+def _gaps(scheme: Scheme, now: Array, change: Array) -> list[Gap]:
+    return list(map(Gap, *(scheme.plan.split(scheme.leave(x)) for x in (now, change))))
+
+
+def _in_space(
+    frozen: Scheme, state: State, fraction: Array, fields: list[Array]
+) -> tuple[list[Array], list[Array]]:
+    """Each component's bars for the grid's error, and its gap."""
+    if state.gap is None:
+        return [abs(0 * u) for u in fields], [0 * u for u in fields]
+    gap = frozen.between(*state.gap, state.size, fraction, Role.GAP)
+    gaps = _gaps(frozen, gap, state.gap.change)
+    seen = [
+        bars.in_space(frozen.plan, *pair) for pair in zip(fields, gaps, strict=True)
+    ]
+    values = frozen.lines.values(state.unseen.t, fields, frozen.settled)
+    elapsed = jnp.maximum(state.elapsed - (1 - fraction) * abs(state.size), 0)
+    now = [gap.now for gap in gaps]
+    return state.unseen.widened(values, elapsed, state.peak, now, seen), now
 
 
 def _probe(scheme: Scheme, state: State, stride: Stride) -> tuple[State, Outcome]:
