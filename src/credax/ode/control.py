@@ -59,7 +59,7 @@ def first_step(problem: Problem, scale: Scale, slope: Array, t: Array) -> Array:
     else:
         order = 1 if method.starts_gently else method.order_for(rtol.dtype)
         time_scale = jnp.min((scale.peak + scale.borrowed) / abs(slope))
-        size = (1e-4 * rtol) ** (1 / (order + 1)) * jnp.minimum(
+        size = (method.first_share * rtol) ** (1 / (order + 1)) * jnp.minimum(
             problem.system.span, time_scale
         )
     return jnp.where(size > 0, jnp.maximum(size, 32 * eps * t), 1)

@@ -111,6 +111,8 @@ class Formula(eqx.Module):
 
     # Whether the first steps must be tiny, since the start knows few derivatives.
     starts_gently: ClassVar[bool] = False
+    # The share of the tolerance that the first step aims at.
+    first_share: ClassVar[float] = 1e-4
 
     def __check_init__(self) -> None:
         if self.order is not None and self.order not in range(1, 9):

@@ -170,7 +170,7 @@ class ExponentialScheme(Scheme):
 
     def _flows(self, size: Array, is_gap: bool) -> list[Factor]:
         spectra, (own, cross, *_, dephasing) = self.spectra, self.symbols
-        if not any(spectra.part.terms):
+        if not any(spectra.part.terms) and self.symbols.detuning is None:
             return flows(jnp.zeros((), size.dtype), self.order)
         own = size * own
         # A wave's gap stops growing once the wave is out of phase.

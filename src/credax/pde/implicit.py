@@ -5,6 +5,8 @@ stiff limit, the backward differentiation formula. That would amplify fast waves
 those it is the blend that `Auto` uses, which is stable at any step up to order 4.
 """
 
+import math
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -23,9 +25,9 @@ class ImplicitScheme(Scheme):
     """A track's history is the solution's own."""
 
     @property
-    def resolves_gap(self) -> bool:
+    def gap_slack(self) -> float:
         """Resolved, the faintest fast wave would resonate with its own defect."""
-        return not self.plan.has_fast_waves
+        return math.inf if self.plan.has_fast_waves else 0.1
 
     def enter(self, flat: Array) -> Array:
         return flat

@@ -61,12 +61,13 @@ def judge(
         lost = jnp.where(
             is_followed, 0, jnp.where(jnp.isfinite(apart), apart, farthest)
         )
-        if scheme.resolves_gap:
-            # The solution alone may allow steps far too long for the defect.
-            in_time = scheme.sizes(moves.coarse.track.value - value)
-            allowed = RESOLVED * apart + ERROR_SHARE * in_time + negligible
-            error = jnp.where(is_followed, scheme.sizes(gap.correction) / allowed, 0)
-            excess = jnp.maximum(excess, error)
+        # The solution alone may allow steps far too long for the defect.
+        in_time = ERROR_SHARE * scheme.sizes(moves.coarse.track.value - value)
+        allowed = (
+            RESOLVED * apart + in_time + negligible + scheme.gap_slack * step.tolerance
+        )
+        error = jnp.where(is_followed, scheme.sizes(gap.correction) / allowed, 0)
+        excess = jnp.maximum(excess, error)
     is_solved = moves.coarse.is_solved & moves.halfway.is_solved & moves.fine.is_solved
     excess = jnp.where(is_solved, 0 if step.on_fixed_grid else excess, jnp.inf)
 

@@ -22,6 +22,7 @@ class GridMethod(Formula):
     order: int | None = eqx.field(default=None, static=True)
 
     starts_gently: ClassVar[bool] = True
+    first_share: ClassVar[float] = 1e-2
     orders: ClassVar[tuple[int, ...]] = ()
 
     def __check_init__(self) -> None:

@@ -100,9 +100,9 @@ class Scheme(abc.ABC):
         """Within an attempt of this size, which began at `before`."""
 
     @property
-    def resolves_gap(self) -> bool:
-        """Whether the gap has a say in the steps."""
-        return True
+    def gap_slack(self) -> float:
+        """The share of the tolerance below which the gap's errors do not shorten a step."""
+        return 0.0
 
     def frozen(self) -> Self:
         """With no derivative, for the gap: its NaN must not reach the solution's."""

@@ -10,6 +10,9 @@ from credax.pde.differences import Differences
 from credax.pde.evaluation import Evaluation
 from credax.pde.spectra import Spectra
 
+# A node is at rest if it lies within this share of its level.
+RESTING = 0.05
+
 
 class Symbols(NamedTuple):
     own: Array  # what each mode's rate holds of itself
@@ -22,6 +25,9 @@ class Symbols(NamedTuple):
     def of(spectra: Spectra, values: Evaluation) -> "Symbols":
         """`values` are those at the start."""
         own, cross = _pair(spectra, values, is_exact=False)
+        if spectra.part.only_reacts and not spectra.part.is_all:
+            damping = stop_gradient(_resting_decay(spectra, values))
+            return Symbols(own - damping, cross, -damping, None, None)
         if not spectra.part.oscillates:
             return Symbols(own, cross, None, None, None)
         frequencies, dephasing = _frequencies(spectra, own, cross), None
@@ -56,6 +62,22 @@ def _pair(
 def _frequencies(spectra: Spectra, own: Array, cross: Array | None) -> Array:
     paired = 0 if cross is None else jnp.sqrt(abs(cross * spectra.swapped(cross)))
     return stop_gradient(abs(own.imag) + paired)
+
+
+def _resting_decay(spectra: Spectra, values: Evaluation) -> Array:
+    """How fast the rest pulls a field back, on average, where it starts at a stable level.
+
+    That stiffness lasts, and would hold the steps back if it were left in the rest.
+    """
+    (c,), (rest,), (rate,) = (
+        values.plan.components,
+        spectra.part.rest,
+        values.plan.rates,
+    )
+    assert rest is not None
+    decay = -values.pushed([rest], {c.state: jnp.ones(())})[0]
+    rests = abs(values.full(rate)) < RESTING * decay * abs(values.full(c.state))
+    return jnp.where(rests, decay, 0).mean().astype(values.t.dtype)
 
 
 def _detuning(spectra: Spectra, values: Evaluation, own: Array) -> Array:
