@@ -201,3 +201,11 @@ def test_a_reaction_too_fast_for_the_exponential_filter():
     sol = cx.solve(cx.PDE(rhs, grid, spatial_error=False), (start, start), [0, 1])
     assert_allclose(sol.mean[0][-1], 2 + np.exp(-0.2) * np.sin(grid.x), atol=1e-5)
     assert sol.stats["steps"] < 500
+
+
+def test_a_fixed_step_too_long_for_explicit_reactions():
+    grid = cx.Grid((0, 1), points=8, periodic=True)
+    pde = cx.PDE(lambda t, u, grid, _: grid.laplace(u) + 50 * u * (1 - u), grid)
+    with pytest.raises(cx.SolveError, match="smaller `dt`"):
+        cx.solve(pde, 0.9, [0, 3], dt=0.1, method=cx.Exponential())
+    assert_allclose(cx.solve(pde, 0.9, [0, 3], dt=0.1).mean[-1], 1, atol=1e-6)

@@ -78,15 +78,7 @@ class Job(NamedTuple):
         solver = self._spread(ts, moments.mean, moments.std)
         mean = self.state(ts, moments.mean)
         if self.expand is not None and ts.dtype.itemsize < 8:
-            # What a boundary fixes is rounded too.
-            rounding = 4 * jnp.finfo(ts.dtype).eps
-            solver = jax.tree.map(
-                lambda std, x: jnp.where(
-                    std == 0, rounding * abs(stop_gradient(x)), std
-                ),
-                solver,
-                mean,
-            )
+            solver = jax.tree.map(_with_rounding, solver, stop_gradient(mean))
         answer = Answer(mean, {"solver": solver}, moments.ending, search)
         return self.with_grid_error(answer, ts, in_order, moments)
 
@@ -101,7 +93,9 @@ class Job(NamedTuple):
             job = (
                 self if answer.search is None else self.with_tolerance(answer.search[0])
             )
-            problem = dataclasses.replace(job.problem, stepper=self.grid_stepper)
+            problem = dataclasses.replace(
+                job.problem, stepper=self.grid_stepper, dt=None
+            )
             moments = _integrate(
                 stop_gradient(problem), stop_gradient(ts), in_order, None
             )[0]
@@ -197,6 +191,11 @@ def _masked(problem: Problem, ts: Array, reading: Reading, ending: Ending) -> Mo
     rows = reading.mean, norm(reading.std, reading.rounding), reading.space
     mean, std, space = jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), rows)
     return Moments(mean, std, space, ending)
+
+
+def _with_rounding(std: Array, mean: Array) -> Array:
+    """What a boundary fixes is rounded too, which shows in float32."""
+    return jnp.where(std == 0, 4 * jnp.finfo(std.dtype).eps * abs(mean), std)
 
 
 def _on_grid(ending: Ending) -> Ending:

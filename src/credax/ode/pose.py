@@ -83,7 +83,9 @@ def pose(
         field, expand = f.programs(t0, whole, args, y0 if with_grid_error else None)
         # Only a plain call can compile a second method once it sees the need.
         is_plain = not is_traced((field, flat, times, tolerance, jnp.zeros(())))
-        own = f.stepper(field, options.method, may_retry=is_plain and dt is None)
+        own = f.stepper(
+            field, options.method, is_plain and dt is None and options.method is None
+        )
     else:
         field = trace(OfState(f, args, layout, "f"), t0, flat)
     is_default = options.method is None and options.calibration is None

@@ -91,6 +91,12 @@ def is_failure(result: Result) -> Array:
     return jnp.logical_and(result != Result.success, result != Result.event)
 
 
+def is_held_by_stiffness(result: Result) -> Array:
+    return jnp.logical_or(
+        result == Result.too_stiff, result == Result.fixed_step_diverged
+    )
+
+
 def explain(result: Result, dtype: np.dtype, reached: float | None = None) -> str:
     text = Result[result]
     finished = result == Result.error_not_met or result == Result.grid_too_coarse

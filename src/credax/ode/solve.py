@@ -18,7 +18,12 @@ from credax.ode.method import Formula
 from credax.ode.model import Model
 from credax.ode.pose import Options, pose
 from credax.ode.propagation import Propagation
-from credax.ode.result import Result, checked, is_failure, raise_on_failure
+from credax.ode.result import (
+    checked,
+    is_failure,
+    is_held_by_stiffness,
+    raise_on_failure,
+)
 from credax.ode.solution import Events, Solution
 from credax.ode.uncertain import gaussians, pose_uncertain
 
@@ -124,7 +129,8 @@ def solve(
         return job, *_run(job, times, rows)
 
     job, times, moments, result, stats, fired, found, failed = run(options)
-    if isinstance(f, Model) and not is_traced(failed) and result == Result.too_stiff:
+    may_retry = method is None and not is_traced(failed)
+    if isinstance(f, Model) and may_retry and failed and is_held_by_stiffness(result):
         retry = run(options._replace(method=f.stiff_method()))
         job, times, moments, result, stats, fired, found, failed = retry
     if is_traced(failed):

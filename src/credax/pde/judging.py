@@ -69,16 +69,18 @@ def judge(
         error = jnp.where(is_followed, scheme.sizes(gap.correction) / allowed, 0)
         excess = jnp.maximum(excess, error)
     is_solved = moves.coarse.is_solved & moves.halfway.is_solved & moves.fine.is_solved
-    excess = jnp.where(is_solved, 0 if step.on_fixed_grid else excess, jnp.inf)
+    remainder = excess * step.tolerance / 3
+    if step.on_fixed_grid:  # where it can only tell of divergence
+        further = moves.coarse.remainder
+        remainder = 0 * y if further is None else scheme.sizes(further)
+    remainder = jnp.where(is_solved, remainder, jnp.inf)
 
     def rows(sizes: Array) -> Array:
         return jnp.broadcast_to(sizes, corrections.shape)
 
     report = Report(
         correction=ERROR_SHARE * corrections,
-        remainder=jnp.where(
-            np.arange(3)[:, None] == 0, rows(excess * step.tolerance / 3), 0
-        ),
+        remainder=jnp.where(np.arange(3)[:, None] == 0, rows(remainder), 0),
         damping=jnp.ones_like(corrections),
         # What has decayed is held to its peak, and what is only noise to the others'.
         drive=rows(peak + eps ** (1 / 3) * peak.max()),
