@@ -17,3 +17,12 @@ settings.load_profile("quick")
 def close_figures():
     yield
     plt.close("all")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def thrifty_compilation(request):
+    """The PDE tests' grids are so small that compiling is nearly all of their time."""
+    jax.config.update("jax_disable_most_optimizations", "pde" in request.path.name)
+    yield
+    # Compiled programs would use up the memory maps that Linux allows a process.
+    jax.clear_caches()
