@@ -6,6 +6,9 @@ from hypothesis import settings
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# The problems are so small that compiling is nearly all of their time. The docs'
+# examples run in processes of their own, with every optimisation.
+jax.config.update("jax_disable_most_optimizations", True)
 matplotlib.use("Agg")
 
 # No deadline, since an example may have to compile.
@@ -20,9 +23,7 @@ def close_figures():
 
 
 @pytest.fixture(autouse=True, scope="module")
-def thrifty_compilation(request):
-    """The PDE tests' grids are so small that compiling is nearly all of their time."""
-    jax.config.update("jax_disable_most_optimizations", "pde" in request.path.name)
+def free_programs():
     yield
     # Compiled programs would use up the memory maps that Linux allows a process.
     jax.clear_caches()
