@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike, PyTree
 
 from credax.gauss.checks import Numbers, as_real, as_real_tree, checked_std, is_traced
 from credax.gauss.spread import Spread
+from credax.infer.dates import Clock
 from credax.infer.times import checked_times
 
 
@@ -28,8 +29,9 @@ class Observations(eqx.Module):
 
     ts: Numbers
     values: PyTree
-    noise: Spread
+    noise: Spread | Callable[[PyTree], Any]
     observe: Callable[[Any, PyTree, Any], PyTree] | None
+    clock: Clock = eqx.field(static=True)
 
     def __init__(
         self,
@@ -39,11 +41,23 @@ class Observations(eqx.Module):
         observe: Callable[[Any, PyTree, Any], PyTree] | None = None,
         *,
         noise_cov: ArrayLike | None = None,
+        noise: Callable[[PyTree], Any] | None = None,
+        time_unit: Any = None,
+        origin: Any = None,
     ) -> None:
-        self.ts = checked_times(ts)
+        self.clock = Clock.of(ts, time_unit, origin)
+        self.ts = checked_times(self.clock.numbers(ts, "ts"))
         self.values = checked_values(values, len(self.ts))
-        self.noise = measurement_noise(noise_std, noise_cov, self.values)
-        self.observe = observe
+        self.noise = measurement_noise(noise_std, noise_cov, self.values, noise)
+        self.observe = None if observe is None else _as_pytree(observe, "observe")
+
+
+def _as_pytree(function: Any, name: str) -> Any:
+    """A function that can be part of an argument of `jit` or `vmap`."""
+    if not callable(function):
+        raise TypeError(f"`{name}` must be a function, not {function!r}.")
+    is_plain = jax.tree_util.all_leaves([function])
+    return jax.tree_util.Partial(function) if is_plain else function
 
 
 def checked_values(values: PyTree, count: int) -> PyTree:
@@ -63,10 +77,24 @@ def checked_values(values: PyTree, count: int) -> PyTree:
     return values
 
 
-def measurement_noise(std: PyTree, cov: ArrayLike | None, values: PyTree) -> Spread:
+def measurement_noise(
+    std: PyTree, cov: ArrayLike | None, values: PyTree, noise: Any = None
+) -> Spread | Callable[[PyTree], Any]:
     """The noise on data that have the shapes of `values`."""
-    if std is None and cov is None:
-        raise ValueError("Give `noise_std` or `noise_cov`. Zero means exact data.")
+    if std is None and cov is None and noise is None:
+        raise ValueError(
+            "Give `noise_std` or `noise_cov`, where zero means exact data, or `noise`."
+        )
+    if noise is not None:
+        if std is not None or cov is not None:
+            raise ValueError("Give only one of `noise_std`, `noise_cov` and `noise`.")
+        if not callable(noise) or hasattr(noise, "log_prob"):
+            raise TypeError(
+                "`noise` must be a function from predictions to a distribution, such as "
+                "`lambda predicted: dist.Poisson(predicted)`. For Gaussian noise, give "
+                "`noise_std`."
+            )
+        return _as_pytree(noise, "noise")
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), values)
     try:
         return Spread.of(std, cov, row, "noise_")
