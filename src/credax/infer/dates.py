@@ -3,10 +3,12 @@
 import dataclasses
 import datetime
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from credax.export.extras import require
 from credax.gauss.checks import Numbers, as_real, is_traced
 
 _DAY = 86400.0
@@ -74,6 +76,21 @@ class Clock:
         zone = zone if kind == "M" else start.zone
         return Clock(unit, start.as_kept_in(zone, "origin")[()], zone)
 
+    @staticmethod
+    def shared(clocks: Sequence["Clock"]) -> tuple["Clock", list[float]]:
+        """The clock that starts first, and the time on it at which each one starts."""
+        if len({(c.unit, c.origin is None, c.zone is None) for c in clocks}) > 1:
+            raise ValueError(
+                "The subjects' times must be of one kind, with one `time_unit`, and all "
+                "with a time zone or all without."
+            )
+        origins = [clock.origin for clock in clocks if clock.origin is not None]
+        if not origins:
+            return clocks[0], [0.0] * len(clocks)
+        first = clocks[origins.index(min(origins))]
+        in_utc = dataclasses.replace(first, zone=None)
+        return first, [float(in_utc.numbers(origin, "origin")) for origin in origins]
+
     def numbers(self, times: Any, name: str) -> Numbers:
         """Dates and durations as float64. Plain numbers, and None, stay as they are."""
         if times is None or is_traced(times):
@@ -103,8 +120,7 @@ class Clock:
         dates = self.origin.astype("M8[us]") + elapsed.astype("m8[us]")
         if self.zone is None:
             return dates
-        import pandas
-
+        pandas = require("pandas")
         local = pandas.to_datetime(np.ravel(dates), utc=True).tz_convert(self.zone)
         return local if dates.ndim == 1 else local.to_numpy().reshape(dates.shape)[()]
 
@@ -115,7 +131,7 @@ class _Read(NamedTuple):
     times: Numbers
     zone: datetime.tzinfo | None = None
 
-    def as_kept_in(self, zone: datetime.tzinfo | None, name: str) -> np.ndarray:
+    def as_kept_in(self, zone: datetime.tzinfo | None, name: str) -> Numbers:
         """To compare with dates of `zone`. Dates without one are its local time."""
         if (zone is None) == (self.zone is None):
             return self.times
@@ -124,8 +140,7 @@ class _Read(NamedTuple):
                 f"`{name}` has a time zone and the data's dates have none. Give both "
                 "one, or neither."
             )
-        import pandas
-
+        pandas = require("pandas")
         local = pandas.DatetimeIndex(self.times.ravel()).tz_localize(
             zone, ambiguous="NaT", nonexistent="NaT"
         )
@@ -140,8 +155,9 @@ class _Read(NamedTuple):
 def _read(times: Any, name: str) -> _Read:
     if is_traced(times):
         return _Read(as_real(times, name))
+    zone = getattr(getattr(times, "dtype", None), "tz", None)  # of pandas
     try:
-        array, zone = np.asarray(times), None
+        array = np.asarray(times, times.dtype.base if zone else None)
     except ValueError:
         return _Read(as_real(times, name))  # which says what is wrong
     if array.dtype.kind in "OUT" and array.size:
