@@ -147,6 +147,7 @@ def test_untidy_table(options):
         ("t,a\n0,1", {"noise_std": {"b": 1}}, "`noise_std`.*'a'"),
         ("t,a,sd\n0,1,", {"noise_std": "sd"}, "'a' but no `noise_std`"),
         ("t,a,id\n0,1,x\n1,2,", {"by": "id"}, "Row 1 .* no 'id'"),
+        ("t,a,id\n0,1,x\n1,2,X ", {"by": "id"}, "both 'X ' and 'x'"),
     ],
 )
 def test_bad_tables(text, options, message):
@@ -182,7 +183,8 @@ def test_columns_meet_arrays_in_order_and_names_by_name():
 
 
 def test_series_with_its_own_errors():
-    table = csv("t,a,sd\n3,1,.1\n1,2,.2", index_col="t")
+    table = csv("t,a,sd,\n3,1,.1,\n1,2,.2,", index_col="t")
+    assert Observations.from_pandas(table, "sd").names == ("a",)
     data = Observations.from_pandas(table["a"], table["sd"])
     assert_array_equal(data.ts, [3, 1])
     assert_array_equal(data.values, [1, 2])

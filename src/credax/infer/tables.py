@@ -2,6 +2,7 @@
 
 import numbers
 import re
+import unicodedata
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -73,6 +74,8 @@ def read_pandas(table: Any, noise_std: Any, time: Any, columns: Any, by: Any) ->
         raise ValueError(f"Several columns are called {twice!r}. Rename them.")
 
     def keys(name: Any, argument: str) -> Any:
+        if not isinstance(name, Hashable):
+            raise TypeError(f"`{argument}` must name one column, but is {name!r}.")
         if name not in table.columns and name in table.index.names:
             return table.index.get_level_values(name)
         return pandas.Index(table[_among(name, table.columns, argument)])
@@ -88,7 +91,11 @@ def read_pandas(table: Any, noise_std: Any, time: Any, columns: Any, by: Any) ->
 
     labels = None if by is None else keys(by, "by")
     ts = _index_times(table.index, by) if time is None else keys(time, "time")
-    names = _chosen(columns, table.columns, [time, by], noise_std)
+    # pandas reads a separator at the end of each line as one more column.
+    blank = [
+        name for name in table.filter(regex="^Unnamed: ") if table[name].isna().all()
+    ]
+    names = _chosen(columns, table.columns, [time, by, *blank], noise_std)
     values = {name: _numeric(table[name], name) for name in names}
     if isinstance(noise_std, pandas.Series) and not set(names) <= set(noise_std.index):
         by_row = noise_std.index.equals(table.index)
@@ -103,6 +110,8 @@ def read_pandas(table: Any, noise_std: Any, time: Any, columns: Any, by: Any) ->
             f"Row {np.flatnonzero(kept)[subject.argmin()]} (counted from 0) has no "
             f"{by!r}. Fill it in, or drop the row."
         )
+    if labels.dtype != "category":
+        _check_spelling(subjects, by)
     return result._replace(subject=subject, subjects=tuple(subjects.tolist()))
 
 
@@ -184,6 +193,18 @@ def _index_times(index: Any, by: Any) -> Any:
             "row numbers are the times, name them: table.rename_axis('t')."
         )
     return index
+
+
+def _check_spelling(subjects: Sequence[Hashable], by: Hashable) -> None:
+    """A stray space or capital would split one subject into two."""
+    seen = {}
+    for label in subjects:
+        plain = unicodedata.normalize("NFKC", str(label)).strip().casefold()
+        if seen.setdefault(plain, label) != label:
+            raise ValueError(
+                f"Column {by!r} holds both {seen[plain]!r} and {label!r}. Spell them "
+                "alike or, if they are two subjects, use .astype('category')."
+            )
 
 
 def _is_one(columns: Any) -> bool:
