@@ -117,6 +117,6 @@ def test_draws_of_a_nonlinear_model_follow_its_start():
 
 
 def test_a_large_model_is_not_linearised():
-    data = cx.Observations([1.0], np.ones((1, 50)), 1.0)
+    data = cx.Observations([1.0], np.ones((1, 150)), 1.0)
     with pytest.raises(ValueError, match="Give a known `y0`"):
-        cx.log_likelihood(logistic, cx.Gaussian(np.ones(50), 1), data, 1.0)
+        cx.log_likelihood(logistic, cx.Gaussian(np.ones(150), 1), data, 1.0)

@@ -2,8 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
+from credax.assimilation import Estimate, assimilate
 from credax.gauss import Gaussian
-from credax.infer import Observations, Trajectory, log_likelihood
+from credax.infer import (
+    GaussMarkov,
+    Observations,
+    Trajectory,
+    latent_trajectory,
+    log_likelihood,
+)
 from credax.ode.auto import Auto
 from credax.ode.calibration import Global, PerStep, TwinGrid
 from credax.ode.drift import IntegratedOU, Matern
@@ -40,10 +47,12 @@ __all__ = [
     "DiffraxSolver",
     "Dirichlet",
     "Dose",
+    "Estimate",
     "Event",
     "Exponential",
     "Flux",
     "Free",
+    "GaussMarkov",
     "Gaussian",
     "Global",
     "Grid",
@@ -66,6 +75,8 @@ __all__ = [
     "SolveError",
     "Trajectory",
     "TwinGrid",
+    "assimilate",
+    "latent_trajectory",
     "log_likelihood",
     "solve",
 ]

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jax import Array
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import ArrayLike, PyTree
@@ -36,6 +37,19 @@ class Spread(NamedTuple):
         std = checked_std(0.0 if std is None else std, like, f"{prefix}std")
         std = std if getattr(std, "ndim", 1) == 0 else flat_std(std, like)
         return Spread(std.astype(dtype))
+
+    @staticmethod
+    def joined(parts: list[tuple["Spread", int]]) -> "Spread":
+        """Of independent vectors of these sizes, one after another."""
+        if len(parts) == 1 or all(spread.is_zero() for spread, _ in parts):
+            return parts[0][0]
+        xp, dtype = jnp if is_traced(parts) else np, jnp.result_type(float)
+        std = xp.concatenate([xp.broadcast_to(x.std, size) for x, size in parts])
+        if all(spread.cov is None for spread, _ in parts):
+            return Spread(std.astype(dtype))
+        blocks = [np.zeros((n, n)) if x.cov is None else x.cov for x, n in parts]
+        linalg = jax.scipy.linalg if is_traced(blocks) else scipy.linalg
+        return Spread(std.astype(dtype), linalg.block_diag(*blocks).astype(dtype))
 
     def select(self, index: np.ndarray) -> "Spread":
         std = self.std[index] if self.std.ndim else self.std
@@ -82,6 +96,9 @@ class Spread(NamedTuple):
         if self.cov is None:
             return jnp.diag(jnp.broadcast_to(self.std, size))
         return covariance_root(self.matrix(size))
+
+    def times_root(self, white: Array) -> Array:
+        return self.std * white if self.cov is None else self.root(len(white)) @ white
 
     def by_time(self, missing: Array) -> Array:
         """A standard deviation for each datum. It is one where the datum is missing."""

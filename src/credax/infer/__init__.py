@@ -1,7 +1,14 @@
 """Data, their likelihood under a differential equation, and its NumPyro form."""
 
+from credax.infer.inputs import GaussMarkov
 from credax.infer.likelihood import log_likelihood
 from credax.infer.observations import Observations
-from credax.infer.trajectory import Trajectory
+from credax.infer.trajectory import Trajectory, latent_trajectory
 
-__all__ = ["Observations", "Trajectory", "log_likelihood"]
+__all__ = [
+    "GaussMarkov",
+    "Observations",
+    "Trajectory",
+    "latent_trajectory",
+    "log_likelihood",
+]

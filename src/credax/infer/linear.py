@@ -7,9 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from credax.gauss import Chain, Conditional, Normal
 from credax.gauss.checks import Numbers, is_traced
-from credax.gauss.roots import covariance_root
 from credax.gauss.spread import Spread
 from credax.infer import kalman, modes, regression
 from credax.infer.exponential import transitions
@@ -34,15 +32,8 @@ class Linear(NamedTuple):
         """The mean at each data time."""
         if self.modes is not None:
             return modes.path(self.modes, self.mean, self.forcing, self.times.elapsed)
-        matrices, offsets, _, index = self._transitions(None)
+        matrices, offsets, _, index = self.transitions(None)
         return _path(matrices, offsets, index, self.mean)
-
-    def sample(self, key: Array) -> Array:
-        """One random path through the data times."""
-        if self.process.is_zero():
-            start = Normal(jnp.asarray(self.mean), _root(self.start, self.mean))
-            return self._replace(mean=start.sample(key)).path()
-        return _sample(key, *self._transitions(self.process), self.mean, self.start)
 
     def log_likelihood(
         self, sensors: Numbers, targets: Numbers, noise: Spread, missing: Numbers
@@ -92,7 +83,7 @@ class Linear(NamedTuple):
             path = self.path()
             responses = modes.responses(self.modes, rows, self.times.elapsed)
         else:
-            matrices, offsets, _, index = self._transitions(None)
+            matrices, offsets, _, index = self.transitions(None)
             path = _path(matrices, offsets, index, self.mean)
             responses = _responses(matrices, index, rows)
         if len(sensors) > 1:
@@ -105,7 +96,7 @@ class Linear(NamedTuple):
         self, sensors: Numbers, targets: Numbers, noise: Spread, missing: Numbers
     ) -> Array:
         _check_size(len(targets) * (targets.shape[1] + len(self.mean)) ** 2)
-        matrices, offsets, covs, index = self._transitions(self.process)
+        matrices, offsets, covs, index = self.transitions(self.process)
         gain, remainder = kalman.gains(
             matrices, covs, index, sensors, self.start, noise, missing
         )
@@ -118,7 +109,7 @@ class Linear(NamedTuple):
             remainder, gain, white, matrices, index, sensors, missing
         )
 
-    def _transitions(self, process: Spread | None) -> tuple:
+    def transitions(self, process: Spread | None) -> tuple:
         """Each distinct step's matrix, offset and covariance, and each step's index."""
         steps, index = self.times.distinct_steps()
         drift, size = total(self.drift), len(self.mean)
@@ -177,19 +168,3 @@ def _residuals(targets: Numbers, sensors: Numbers, path: Array) -> Array:
 _product = hoisted(jnp.matmul)
 _column = hoisted(lambda vector: vector[:, None])
 _squeezed = hoisted(lambda columns: columns[..., 0])
-_root = hoisted(lambda spread, like: spread.root(len(like)))
-
-
-@jax.jit
-def _sample(
-    key: Array,
-    matrices: Array,
-    offsets: Array,
-    covs: Array,
-    index: Numbers,
-    mean: Array,
-    start: Spread,
-) -> Array:
-    roots = jax.vmap(covariance_root)(covs)
-    steps = Conditional(matrices[index], offsets[index], roots[index])
-    return Chain(Normal(mean, start.root(len(mean))), steps).sample(key, 1)[0, 1:]

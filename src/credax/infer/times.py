@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from credax.gauss.checks import Numbers, as_real, is_traced
 
@@ -56,6 +57,9 @@ class Times(NamedTuple):
     def sort(self, rows: Numbers) -> Numbers:
         """Rows in the order of the user's times, put in ascending order."""
         return (jnp.asarray(rows) if is_traced(self.order) else rows)[self.order]
+
+    def unsort(self, rows: Array) -> Array:
+        return rows[self.order.argsort()]
 
     def distinct_steps(self) -> tuple[Numbers, np.ndarray]:
         """The steps that differ by more than rounding, and which one each step is."""

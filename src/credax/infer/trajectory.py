@@ -1,24 +1,30 @@
-"""The likelihood as a NumPyro distribution."""
+"""The likelihood as a NumPyro distribution, and the path as a latent variable."""
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
 from jax import Array
 from jaxtyping import ArrayLike, PyTree
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution, Normal, constraints
 
 from credax.gauss.checks import as_real
-from credax.infer.likelihood import log_density, simulate
+from credax.infer.dates import Clock
+from credax.infer.drawing import random_path
+from credax.infer.family import Family
+from credax.infer.flattening import Keywords, flatten
+from credax.infer.likelihood import along, flat_noise, log_density
 from credax.infer.observations import (
     checked_values,
     flat_values,
     measurement_noise,
     row_shape,
 )
-from credax.infer.system import flatten
-from credax.infer.times import Times, checked_times
+from credax.infer.times import checked_times
 
 
 class Trajectory(Distribution):
@@ -26,10 +32,11 @@ class Trajectory(Distribution):
 
     A draw has one row for each time. If `observe` returns several arrays, a row holds
     them flattened, in the order of `jax.flatten_util.ravel_pytree`. In `obs=`, NaN is
-    missing. The arguments are those of `log_likelihood` and `Observations`.
+    missing. The arguments are those of `log_likelihood` and `Observations`. One that is
+    built under `jax.vmap` is a batch, as a `numpyro.plate` needs.
     """
 
-    pytree_data_fields = ("_system", "_times", "_noise", "_dt")
+    pytree_data_fields = ("_system", "_noise", "_batch")
 
     def __init__(
         self,
@@ -40,40 +47,113 @@ class Trajectory(Distribution):
         *,
         noise_std: PyTree | None = None,
         noise_cov: ArrayLike | None = None,
+        noise: Callable[[PyTree], Any] | None = None,
         observe: Callable[..., PyTree] | None = None,
-        t0: ArrayLike | None = None,
-        process_std: PyTree | None = None,
-        process_cov: ArrayLike | None = None,
-        dt: ArrayLike | None = None,
+        time_unit: Any = None,
+        origin: Any = None,
         validate_args: bool | None = None,
+        **keywords: Unpack[Keywords],
     ) -> None:
-        self._times = Times.of(checked_times(ts), t0)
-        count = len(self._times.order)
-        self._system, observed = flatten(f, y0, args, observe, process_std, process_cov)
+        clock = Clock.of(ts, time_unit, origin)
+        times = checked_times(clock.numbers(ts, "ts"))
+        flat = flatten(f, y0, times, args, observe, clock, keywords)
         values = jax.tree.map(
-            lambda row: jax.ShapeDtypeStruct((count, *row.shape), row.dtype), observed
+            lambda row: jax.ShapeDtypeStruct((len(times), *row.shape), row.dtype),
+            flat.observed,
         )
-        self._noise = measurement_noise(noise_std, noise_cov, values)
-        self._dt = dt
-        shape = (count, *row_shape(observed))
+        self._system = flat.system
+        self._noise = flat_noise(
+            measurement_noise(noise_std, noise_cov, values, noise), flat
+        )
+        # `vmap` adds its axes to every leaf, so this one's shape is the batch's.
+        self._batch = np.zeros((), bool)
+        shape = (len(times), *row_shape(flat.observed))
         super().__init__(event_shape=shape, validate_args=validate_args)
+
+    @property
+    def batch_shape(self) -> tuple[int, ...]:
+        return np.shape(self._batch)
 
     @property
     def support(self) -> constraints.Constraint:
         return constraints.independent(constraints.real, len(self.event_shape))
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
-        def draw(key: Array) -> Array:
-            return simulate(key, self._system, self._times, self._noise, self._dt)
+    @property
+    def mean(self) -> Array:
+        """Of the measurements along the path from the mean start, with no other noise."""
+        if self.batch_shape:
+            return jax.vmap(lambda member: member.mean)(self)
+        path = self._system.path()
+        clean = self._observed(jnp.where(path.known[:, None], path.mean, jnp.nan))
+        mean = self._noise.mean(clean) if isinstance(self._noise, Family) else clean
+        return mean.reshape(self.event_shape)
 
-        draws = jax.vmap(draw)(jax.random.split(key, math.prod(sample_shape)))
-        return draws.reshape(*sample_shape, *self.event_shape)
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        keys = jax.random.split(key, math.prod(sample_shape))
+        return jax.vmap(self._draw)(keys).reshape(self.shape(sample_shape))
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         value = as_real(value, "obs")
-        event = self.event_shape
-        if value.ndim > len(event) and value.shape[-len(event) :] == event:
+        event, batch = self.event_shape, self.batch_shape
+        if value.ndim > len(batch + event) and value.shape[-len(event) :] == event:
             return jax.vmap(self.log_prob)(value)
+        if batch:
+            if value.shape[: len(batch)] != batch:
+                raise ValueError(
+                    f"`obs` must have shape {batch + event}, with the subjects first, but "
+                    f"has shape {value.shape}. Pad short series with NaN."
+                )
+            return jax.vmap(Trajectory.log_prob)(self, value)
         value = checked_values(value, event[0])
         values = flat_values(value, jax.ShapeDtypeStruct(event[1:], value.dtype))
-        return log_density(self._system, self._times, values, self._noise, self._dt)
+        return log_density(self._system, values, self._noise)
+
+    def _draw(self, key: Array) -> Array:
+        if self.batch_shape:
+            keys = jax.random.split(key, self.batch_shape[0])
+            return jax.vmap(Trajectory._draw)(self, keys)
+        keys = iter(jax.random.split(key, 3))
+        path = random_path(self._system, lambda _, x: jax.random.normal(next(keys), x))
+        clean = self._observed(path)
+        if isinstance(self._noise, Family):
+            return self._noise.sample(next(keys), clean)
+        return clean + self._noise.sample(next(keys), clean.shape)
+
+    def _observed(self, path: Array) -> Array:
+        times = self._system.times
+        return times.unsort(along(self._system.observe, times.knots[1:], path))
+
+
+def latent_trajectory(
+    name: str,
+    f: Callable[..., PyTree],
+    y0: Any,
+    ts: ArrayLike,
+    args: Any = None,
+    **keywords: Unpack[Keywords],
+) -> PyTree:
+    """In a NumPyro model, the state at the times `ts` as a non-centred latent variable.
+
+    Standard normal numbers are sampled for the start, the process noise and the solver's
+    error, at the sites `name_start`, `name_noise` and `name_error`. The state is recorded
+    at the site `name`, and the values of unknown inputs at `name_inputs`. The other
+    arguments are those of `log_likelihood`.
+
+    Returns:
+        A pytree like `y0`, with time first.
+    """
+
+    def normals(part: str, shape: tuple[int, ...]) -> Any:
+        white = Normal().expand(shape).to_event(len(shape))
+        return numpyro.sample(f"{name}_{part}", white)
+
+    clock = Clock.of(ts, None, None)
+    system, _, view = flatten(f, y0, checked_times(ts), args, None, clock, keywords)
+    path, times = random_path(system, normals), system.times
+    rows = jax.vmap(view)(times.knots[1:].astype(path.dtype), path)
+    state, inputs = jax.tree.map(times.unsort, rows)
+    for label, tree in (name, state), (f"{name}_inputs", inputs):
+        for keys, leaf in jax.tree.leaves_with_path(tree):
+            suffix = jax.tree_util.keystr(keys, simple=True, separator="_")
+            numpyro.deterministic(f"{label}_{suffix}" if suffix else label, leaf)
+    return state

@@ -61,7 +61,7 @@ class Job(NamedTuple):
 
     def with_steps(self, ts: Array, rows: int) -> "Job":
         keep = functools.partial(loop.keep_steps, rows)
-        kept = differentiable(keep, (self.problem, ts), _few(self.problem))
+        kept = differentiable(keep, (self.problem, ts), few_inputs(self.problem))
         return self._replace(kept=kept)
 
     def answer(self, ts: Array, in_order: bool) -> Answer:
@@ -153,7 +153,7 @@ def _integrate(
 ) -> tuple[Moments, Search | None]:
     saves, places = (ts, slice(None)) if in_order else problem.system.in_order(ts)
     inputs = problem, saves, stop_gradient(request)
-    (*rows, ending), search = differentiable(_refined, inputs, _few(problem))
+    (*rows, ending), search = differentiable(_refined, inputs, few_inputs(problem))
     mean, std, space = jax.tree.map(lambda x: x[places], rows)
     return Moments(mean, std, space, ending), stop_gradient(search)
 
@@ -167,7 +167,7 @@ def _refined(inputs: tuple[Problem, Array, Request | None], how: Pass) -> Any:
     def at(tolerance: Tolerance) -> Moments:
         # Each solve is a kernel of its own: JAX 0.10 aborts on the search as one kernel.
         trial = dataclasses.replace(fixed, tolerance=tolerance)
-        return differentiable(_moments, (trial, saves), _few(trial))
+        return differentiable(_moments, (trial, saves), few_inputs(trial))
 
     moments, search = refine(request, fixed.y0, at)
     if how.direction is None:
@@ -185,12 +185,17 @@ def _moments(inputs: tuple[Problem, Array], how: Pass) -> Moments:
 
 def _masked(problem: Problem, ts: Array, reading: Reading, ending: Ending) -> Moments:
     """With the rounding in the standard deviation, and NaN where the solve did not go."""
-    elapsed = problem.system.elapsed(ts)
-    started = (ending.result == Result.success) | (ending.counts.attempts > 0)
-    known = ((elapsed >= 0) & (elapsed <= ending.reached) & started)[:, None]
+    known = is_known(problem, ts, ending)[:, None]
     rows = reading.mean, norm(reading.std, reading.rounding), reading.space
     mean, std, space = jax.tree.map(lambda x: jnp.where(known, x, jnp.nan), rows)
     return Moments(mean, std, space, ending)
+
+
+def is_known(problem: Problem, ts: Array, ending: Ending) -> Array:
+    """Whether the solve reached each time."""
+    elapsed = problem.system.elapsed(ts)
+    started = (ending.result == Result.success) | (ending.counts.attempts > 0)
+    return (elapsed >= 0) & (elapsed <= ending.reached) & started
 
 
 def _with_rounding(std: Array, mean: Array) -> Array:
@@ -212,7 +217,7 @@ def _norm_or_nan(*parts: Array) -> Array:
     return jnp.where(unknown, jnp.nan, norm(*(jnp.where(unknown, 0, x) for x in parts)))
 
 
-def _few(problem: Problem) -> int:
+def few_inputs(problem: Problem) -> int:
     """Up to this many inputs, forward derivatives beat a reverse pass."""
     if not problem.system.is_differentiable:
         return 0

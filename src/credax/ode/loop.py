@@ -38,7 +38,7 @@ class Kept(NamedTuple):
 def integrate(inputs: tuple[Problem, Array], how: Pass) -> tuple[Reading, Ending]:
     """The solution at sorted times that end at the problem's own end."""
     problem, ts = inputs
-    direction = _direction(problem, how)
+    direction = probe_direction(problem, how)
 
     def save(cursor: Cursor, t: Array) -> tuple[Cursor, Reading]:
         target = stop_gradient(problem.system.elapsed(t))
@@ -53,7 +53,7 @@ def integrate(inputs: tuple[Problem, Array], how: Pass) -> tuple[Reading, Ending
         return cursor._replace(state=state), reading
 
     first = start(problem, direction, stop_gradient(ts))
-    last, readings = jax.lax.scan(_thrifty(save, problem, how, len(ts)), first, ts)
+    last, readings = jax.lax.scan(thrifty(save, problem, how, len(ts)), first, ts)
     ending = Ending(last.result, last.reached, last.counts, last.log)
     return problem.stepper.finish(last.state, readings), ending
 
@@ -62,7 +62,7 @@ def keep_steps(
     rows: int, inputs: tuple[Problem, Array], how: Pass
 ) -> tuple[Kept, Ending]:
     problem, ts = inputs
-    direction, span = _direction(problem, how), stop_gradient(problem.system.span)
+    direction, span = probe_direction(problem, how), stop_gradient(problem.system.span)
 
     def keep(old: Cursor, _: None) -> tuple[Cursor, Kept]:
         def unmoved(new: Cursor) -> Array:
@@ -72,7 +72,7 @@ def keep_steps(
         return march(problem, direction, how.reverse, old, unmoved), _kept(problem, old)
 
     first = start(problem, direction, stop_gradient(ts))
-    last, kept = jax.lax.scan(_thrifty(keep, problem, how, rows), first, length=rows)
+    last, kept = jax.lax.scan(thrifty(keep, problem, how, rows), first, length=rows)
     full = (kept.until[-1] < span) & (last.result == Result.success)
     result = Result.where(full, Result.max_steps_reached, last.result)
     return kept, Ending(
@@ -91,7 +91,7 @@ def read_kept(problem: Problem, kept: Kept, ts: Array) -> Reading:
     return jax.vmap(read)(ts)
 
 
-def _thrifty(body: Callable, problem: Problem, how: Pass, length: int) -> Callable:
+def thrifty(body: Callable, problem: Problem, how: Pass, length: int) -> Callable:
     """A reverse pass repeats each stretch, if keeping its checkpoints would take too much."""
     state = problem.stepper.method.working_size(len(problem.y0), problem.y0.dtype)
     is_large = length * CHECKPOINTS * state > 2**20
@@ -131,7 +131,7 @@ def _read(problem: Problem, step: Kept, t: Array) -> tuple[Any, Reading]:
     return state, reading._replace(rounding=jnp.where(step.t > 0, rounding, 0))
 
 
-def _direction(problem: Problem, how: Pass) -> Problem | None:
+def probe_direction(problem: Problem, how: Pass) -> Problem | None:
     """The probe's, where there is a step size to control and a forward derivative."""
     wanted = problem.dt is None and problem.system.is_differentiable
     return how.direction[0] if wanted and how.direction is not None else None

@@ -13,7 +13,7 @@ from credax.ode.cursor import Cursor, attempt, plan, take
 from credax.ode.problem import Problem
 from credax.ode.restart import restart
 from credax.ode.result import Result
-from credax.ode.stepper import choose
+from credax.ode.stepper import Tree, choose
 
 CHECKPOINTS = 32
 
@@ -77,6 +77,13 @@ def _reversible(
             return take_step(cursor)
         return jax.lax.cond(cursor.must_restart, pass_stop, take_step, cursor)
 
+    return checkpointed(going, body, cursor)
+
+
+def checkpointed(
+    going: Callable[[Tree], Array], body: Callable[[Tree], Tree], start: Tree
+) -> Tree:
+    """A `while_loop` that can be differentiated in reverse, and only so."""
     return eqxi.while_loop(
-        going, body, cursor, kind="checkpointed", checkpoints=CHECKPOINTS
+        going, body, start, kind="checkpointed", checkpoints=CHECKPOINTS
     )

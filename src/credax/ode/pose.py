@@ -73,10 +73,7 @@ def pose(
     if options.throw and not is_traced(flat) and not np.isfinite(flat).all():
         raise ValueError(explain(Result.bad_start, dtype))
     components = functools.partial(_components, f, whole, dtype)
-    usual = max(
-        1e-6 if dtype.itemsize == 8 else 1e-4,
-        f.usual_rtol() if isinstance(f, Model) else 0,
-    )
+    usual = max(usual_rtol(dtype), f.usual_rtol() if isinstance(f, Model) else 0)
     tolerance, dt = _steps(options, components, times, usual)
     expand = own = None
     if isinstance(f, Model):
@@ -136,6 +133,10 @@ def pose(
     if options.error is not None or options.relative_error is not None:
         job = job._replace(request=_request(options, components, dtype))
     return job, times, rows
+
+
+def usual_rtol(dtype: np.dtype) -> float:
+    return 1e-6 if dtype.itemsize == 8 else 1e-4
 
 
 def _start(f: Any, y0: Any) -> tuple[PyTree, np.dtype]:

@@ -91,6 +91,7 @@ class Reading(NamedTuple):
     rounding: Array | float = 0.0  # the loop adds this
     backward: Any = None  # a smoother's state at the last reading, given this one's
     space: Array | None = None  # the standard deviation of a grid's error
+    gap: Array | None = None  # between twins, scaled to the size of the error
 
 
 class Stepper(eqx.Module):

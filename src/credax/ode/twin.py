@@ -178,7 +178,7 @@ class Twin(Stepper):
         ratio = self._gap_ratio(y.dtype)
         std = norm(gap / ratio, recent / ratio, lost)
         change = self.method.change(_row(state.filters, FINE), state.origin)
-        return state, Reading(y, std, 2 * change)
+        return state, Reading(y, std, 2 * change, gap=gap / ratio)
 
     def path(self, state: Twins) -> Path:
         return lambda fraction: state.origin + self._paths(state, fraction)[1]

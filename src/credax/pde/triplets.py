@@ -158,6 +158,7 @@ class Triplets(Stepper):
                 jnp.stack(list(map(flat, zip(*shapes, strict=True))))
             ),
             space=state.gap and flat(space),
+            gap=flat(gap.now / ratio for gap in gaps),
         )
 
     def path(self, state: State) -> Path:

@@ -1,0 +1,45 @@
+"""Random paths of a system, as functions of standard normal numbers."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from credax.infer.stepping import Steps
+from credax.infer.system import System
+
+# Gives standard normal numbers of this shape, for the part that it names.
+Normals = Callable[[str, tuple[int, ...]], Array]
+
+
+def random_path(system: System, normals: Normals) -> Array:
+    """At each data time, in ascending order. It is NaN from a failure on."""
+    start, count = system.mean, len(system.times.order)
+    if system.start is not None:
+        start = start + system.start.times_root(normals("start", (system.size,)))
+    if system.process is not None:
+        noise = normals("noise", (count, system.size + 1))
+        return _wander(Steps.of(system), start, noise)
+    system = dataclasses.replace(system, mean=start)
+    if system.problem is None:
+        return system.linear().path()
+    return _with_error(system, normals("error", ()))
+
+
+@jax.jit
+def _with_error(system: System, white: Array) -> Array:
+    path = system.path()
+    return jnp.where(path.known[:, None], path.mean + white * path.shape, jnp.nan)
+
+
+@jax.jit
+def _wander(steps: Steps, start: Array, noise: Array) -> Array:
+    def step(x: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
+        k, white = inputs
+        new = steps(k, x)
+        x = new.mean + jnp.hstack([new.noise, new.error[:, :1]]) @ white
+        return (jnp.where(new.known, x, jnp.nan),) * 2
+
+    return lax.scan(step, start, (jnp.arange(len(noise)), noise))[1]

@@ -1,0 +1,107 @@
+"""The likelihood of one solved path, with the solver's error integrated out.
+
+That error is the twins' gap times one standard normal number, which the data can
+estimate, plus an independent rest for what the gap's shape misses.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.lax import stop_gradient
+
+from credax.gauss.spread import Spread
+from credax.infer.family import Family
+from credax.infer.structure import Flat
+from credax.infer.system import System
+from credax.ode.path import Path
+
+
+class Predicted(NamedTuple):
+    """A path as the sensors see it: (time, sensor)."""
+
+    mean: Array
+    shape: Array
+    variance: Array
+
+    @staticmethod
+    def of(observe: Flat, ts: Array, path: Path) -> "Predicted":
+        def at(t: Array, x: Array, shape: Array, std: Array) -> Predicted:
+            mean, change = jax.linearize(lambda x: observe(t, x), x)
+            # Two sign patterns stand in for the Jacobian, which may be large.
+            signs = (-1.0) ** np.arange(len(x), dtype=x.dtype)
+            variance = (change(std) ** 2 + change(signs * std) ** 2) / 2
+            return Predicted(mean, change(shape), variance)
+
+        return jax.vmap(at)(ts, path.mean, path.shape, path.std)
+
+    def rest(self, weight: Array) -> Array:
+        """The rest's variance. Neighbours, in the data's `weight`, bridge the gap's zeros."""
+        padded = jnp.pad(self.variance * weight, ((1, 1), (0, 0)))
+        return self.variance + (padded[2:] + padded[:-2]) / (2 * weight)
+
+    def widened(self, noise: Spread, missing: Array) -> Spread:
+        std = noise.by_time(missing)
+        weight = 1 / jnp.where(std > 0, std, 1) ** 2
+        counted = self._replace(variance=jnp.where(missing, 0, self.variance))
+        return noise.widened(counted.rest(weight))
+
+
+@jax.jit
+def log_likelihood(system: System, values: Array, noise: Spread | Family) -> Array:
+    """Of `values` in the order of time."""
+    path, missing = system.path(), jnp.isnan(values)
+    is_empty, ts = missing.all(axis=1), system.knots[1:]
+    if isinstance(noise, Family):
+        predicted = Predicted.of(system.observe, ts, path)
+        value = _laplace(noise, predicted, values, system.times.order)
+    else:
+        # Where nothing was measured, `observe` need not have a derivative.
+        rows = jnp.where(is_empty, is_empty.argmin(), jnp.arange(len(ts)))
+        seen = jax.tree.map(lambda x: jnp.asarray(x)[rows], (ts, path))
+        value = _gaussian(noise, Predicted.of(system.observe, *seen), values, missing)
+    return jnp.where((path.known | is_empty).all(), value, -jnp.inf)
+
+
+def _gaussian(
+    noise: Spread, predicted: Predicted, values: Array, missing: Array
+) -> Array:
+    columns = jnp.stack([values - predicted.mean, predicted.shape], axis=-1)
+    white, normaliser = predicted.widened(noise, missing).whiten(columns, missing)
+    residual, shape = white[..., 0], white[..., 1]
+    precision = 1 + jnp.sum(shape**2)
+    multiple = jnp.sum(shape * residual) / precision
+    misfit = jnp.sum((residual - multiple * shape) ** 2) + multiple**2
+    return -(misfit + jnp.log(precision)) / 2 - normaliser
+
+
+def _laplace(
+    family: Family, predicted: Predicted, values: Array, order: Array
+) -> Array:
+    """One Newton step towards the likeliest error. It is exact for Gaussian noise."""
+    unsorted = jnp.argsort(order)
+
+    def total(mean: Array) -> Array:
+        return family.log_probs(mean[unsorted], values[unsorted]).sum()
+
+    mean, shape = predicted.mean, predicted.shape
+    inputs = (mean,), (jnp.ones_like(mean),)
+    (plain, score), (_, bend) = jax.jvp(jax.value_and_grad(total), *inputs)
+    is_counted = jnp.isfinite(stop_gradient(score + bend + shape + predicted.variance))
+    score, weight, shape, variance = (
+        jnp.where(is_counted, x, 0)
+        for x in (score, abs(bend), shape, predicted.variance)
+    )
+    heed = weight + score**2
+    rest = Predicted(mean, shape, variance).rest(jnp.where(heed > 1e-30, heed, 1))
+    widening = 1 + weight * rest
+    precision = 1 + jnp.sum(shape**2 * weight / widening)
+    multiple = jnp.sum(shape * score / widening) / precision
+    pull = (score - weight * shape * multiple) / widening
+    penalty = (multiple**2 + jnp.sum(rest * pull**2)) / 2
+    # Far from the data the step may overshoot, so it is judged by the density itself.
+    moved = total(mean + multiple * shape + rest * pull) - penalty
+    best = jnp.where(moved > plain - 1e-3 * (1 + abs(plain)), moved, plain)
+    return best - (jnp.log(precision) + jnp.log(widening).sum()) / 2
