@@ -314,7 +314,7 @@ def test_overflow_and_a_start_after_the_data_give_minus_infinity():
     "change, error, message",
     [
         ({"ts": [0, NAN]}, ValueError, "`ts` holds NaN"),
-        ({"ts": np.array([0, 1], "datetime64[D]")}, TypeError, "real numbers"),
+        ({"ts": np.array([0, 1], "datetime64[D]")}, ValueError, "time_unit"),
         ({"values": [1, np.inf]}, ValueError, "Mark missing"),
         ({"values": [[1, 2], [3, 4]]}, ValueError, "Give `observe`"),
         ({"noise_std": None}, ValueError, "Give `noise_std`"),

@@ -198,8 +198,8 @@ def test_what_cannot_be_done_is_refused():
     many = cx.Gaussian(np.ones(10**5), std=0.1)
     with pytest.raises(ValueError, match="Samples"):
         cx.solve(decay, many, TS, 1.0)
-    with pytest.raises(ValueError, match="at most 24"):
-        cx.solve(decay, np.ones(30), TS, 1.0, process_std=0.1)
+    with pytest.raises(ValueError, match="at most 100"):
+        cx.solve(decay, np.ones(130), TS, 1.0, process_std=0.1)
     with pytest.raises(ValueError, match="Event"):
         cx.solve(decay, 1.0, TS, 1.0, process_std=1, events=cx.Event(lambda t, y, _: y))
     with pytest.raises(TypeError, match="propagation"):

@@ -103,8 +103,10 @@ def in_time_order(
 
 
 def log_density(system: System, values: Numbers, noise: Spread | Family) -> Array:
-    values, noise = in_time_order(system, values, noise)
-    value = _log_density(system, values, noise)
+    value = _log_density(system, *in_time_order(system, values, noise))
+    if (padding := system.times.padding) is not None:
+        has_no_time = padding[:, None] & ~jnp.isnan(values)
+        value = jnp.where(has_no_time.any(), -jnp.inf, value)
     is_exact = isinstance(noise, Spread) and noise.is_singular()
     if is_exact and not is_traced(value) and not np.isfinite(float(value)):
         raise ValueError(

@@ -83,8 +83,11 @@ def _laplace(
     """One Newton step towards the likeliest error. It is exact for Gaussian noise."""
     unsorted = jnp.argsort(order)
 
+    def each(mean: Array) -> Array:
+        return family.log_probs(mean[unsorted], values[unsorted])[order]
+
     def total(mean: Array) -> Array:
-        return family.log_probs(mean[unsorted], values[unsorted]).sum()
+        return each(mean).sum()
 
     mean, shape = predicted.mean, predicted.shape
     inputs = (mean,), (jnp.ones_like(mean),)
@@ -94,7 +97,8 @@ def _laplace(
         jnp.where(is_counted, x, 0)
         for x in (score, abs(bend), shape, predicted.variance)
     )
-    heed = weight + score**2
+    # A count of zero has a slope, but no curvature.
+    heed = weight + 1e-3 * score**2
     rest = Predicted(mean, shape, variance).rest(jnp.where(heed > 1e-30, heed, 1))
     widening = 1 + weight * rest
     precision = 1 + jnp.sum(shape**2 * weight / widening)
@@ -102,6 +106,7 @@ def _laplace(
     pull = (score - weight * shape * multiple) / widening
     penalty = (multiple**2 + jnp.sum(rest * pull**2)) / 2
     # Far from the data the step may overshoot, so it is judged by the density itself.
-    moved = total(mean + multiple * shape + rest * pull) - penalty
-    best = jnp.where(moved > plain - 1e-3 * (1 + abs(plain)), moved, plain)
+    step = multiple * shape + rest * pull
+    step = jnp.where(jnp.isfinite(each(stop_gradient(mean + step))), step, 0)
+    best = jnp.maximum(total(mean + step) - penalty, plain)
     return best - (jnp.log(precision) + jnp.log(widening).sum()) / 2

@@ -26,9 +26,13 @@ class Times(NamedTuple):
 
     order: Numbers
     knots: Numbers
+    # Traced times that are NaN pad a short series. They stand in `knots` as its last.
+    padding: Array | None = None
 
     @staticmethod
     def of(ts: Numbers, t0: Any) -> "Times":
+        padding = jnp.isnan(ts) if is_traced(ts) else None
+        ts = ts if padding is None else jnp.where(padding, jnp.nanmax(ts), ts)
         order = ts.argsort(stable=True)
         ts = ts[order]
         t0 = ts[0] if t0 is None else as_real(t0, "t0")
@@ -37,7 +41,7 @@ class Times(NamedTuple):
         if is_traced((ts, t0)):
             # A start after the data is a failed draw.
             t0 = jnp.where(t0 <= ts[0], t0, jnp.nan)
-            return Times(order, jnp.concatenate([t0[None], ts]))
+            return Times(order, jnp.concatenate([t0[None], ts]), padding)
         rounding = 4 * np.finfo(ts.dtype).eps * abs(ts[0])
         if not -np.inf < t0 <= ts[0] + rounding:
             raise ValueError(
@@ -59,7 +63,13 @@ class Times(NamedTuple):
         return (jnp.asarray(rows) if is_traced(self.order) else rows)[self.order]
 
     def unsort(self, rows: Array) -> Array:
-        return rows[self.order.argsort()]
+        """The reverse, with NaN for padding."""
+        rows = rows[self.order.argsort()]
+        if self.padding is None:
+            return rows
+        return jnp.where(
+            self.padding.reshape(-1, *[1] * (rows.ndim - 1)), jnp.nan, rows
+        )
 
     def distinct_steps(self) -> tuple[Numbers, np.ndarray]:
         """The steps that differ by more than rounding, and which one each step is."""

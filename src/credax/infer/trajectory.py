@@ -116,7 +116,10 @@ class Trajectory(Distribution):
         path = random_path(self._system, lambda _, x: jax.random.normal(next(keys), x))
         clean = self._observed(path)
         if isinstance(self._noise, Family):
-            return self._noise.sample(next(keys), clean)
+            # A sampler of counts may loop for ever on NaN, or make a number of it.
+            failed = jnp.isnan(clean)
+            counts = self._noise.sample(next(keys), jnp.where(failed, 0.5, clean))
+            return jnp.where(failed, jnp.nan, counts)
         return clean + self._noise.sample(next(keys), clean.shape)
 
     def _observed(self, path: Array) -> Array:
