@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from credax.assimilation import Estimate, assimilate
+from credax.fitting import Fit, fit
 from credax.gauss import Gaussian
 from credax.infer import (
     GaussMarkov,
@@ -50,6 +51,7 @@ __all__ = [
     "Estimate",
     "Event",
     "Exponential",
+    "Fit",
     "Flux",
     "Free",
     "GaussMarkov",
@@ -76,6 +78,7 @@ __all__ = [
     "Trajectory",
     "TwinGrid",
     "assimilate",
+    "fit",
     "latent_trajectory",
     "log_likelihood",
     "solve",

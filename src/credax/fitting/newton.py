@@ -1,0 +1,185 @@
+"""A local minimum within bounds, and the curvature there, in any units."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+
+from credax.fitting.posterior import Cost
+
+# One round moves a number by at most this many times its size.
+REACH = 4.0
+STEPS_IN_ROUND = 30
+
+
+class Box(NamedTuple):
+    low: np.ndarray
+    high: np.ndarray
+    typical: np.ndarray  # a positive size for each number
+
+    def holds(self, point: np.ndarray, slope: np.ndarray) -> np.ndarray:
+        """Which numbers are pressed against a bound."""
+        return ((point <= self.low) & (slope >= 0)) | (
+            (point >= self.high) & (slope <= 0)
+        )
+
+
+class Minimum(NamedTuple):
+    point: np.ndarray
+    value: float
+    # How much lower the cost would go if it were quadratic. It is 0.5 at one std.
+    shortfall: float
+
+
+def _nudge() -> float:
+    """The step of a difference, in stds: above the gradient's noise, and no more."""
+    return 0.01 if jnp.result_type(float) == np.float64 else 0.1
+
+
+def hessian(
+    cost: Cost, point: np.ndarray, box: Box, central: float = 0.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """By differences of the gradient, and their steps. `central` lengthens two-sided ones."""
+    slope = cost(point)[1]
+
+    def change(i: int, step: float) -> np.ndarray | None:
+        moved = point.copy()
+        moved[i] += step
+        if not box.low[i] <= moved[i] <= box.high[i] or moved[i] == point[i]:
+            return None
+        value, new = cost(moved)
+        return (new - slope) / (moved[i] - point[i]) if value < np.inf else None
+
+    def column(i: int) -> tuple[np.ndarray, float]:
+        step = _nudge() ** 2 * (abs(point[i]) or box.typical[i])
+        found = 0 * slope, step
+        for _ in range(6):
+            bend = change(i, step)
+            bend = change(i, -step) if bend is None else bend
+            if bend is None:
+                step /= 30
+                continue
+            found = bend, step
+            stds = step * max(abs(bend[i]) ** 0.5, _nudge() * abs(slope[i]), 1e-300)
+            factor = np.clip(_nudge() / max(stds, 1e-300), 1e-3, 1e3)
+            if 0.3 < factor < 3:
+                break
+            step = min(step * factor, (box.high[i] - box.low[i]) / 8)
+            if step == found[1]:
+                break
+        bend, step = found
+        if central:
+            sides = [change(i, sign * central * step) for sign in (1, -1)]
+            sides = [x for x in sides if x is not None]
+            bend = np.mean(sides, axis=0) if sides else bend
+        return bend, step
+
+    columns, steps = zip(*map(column, range(len(point))), strict=True)
+    return np.array(columns).T, np.array(steps)
+
+
+def minimise(
+    cost: Cost, point: np.ndarray, box: Box, tolerance: float, rounds: int
+) -> Minimum:
+    """Rounds of SciPy's SLSQP, each in coordinates that make the curvature one."""
+    value, slope = cost(point)
+    shortfall = np.inf
+    for left in range(rounds if value < np.inf else 0, 0, -1):
+        bends, steps = hessian(cost, point, box)
+        size = np.maximum(abs(point), np.minimum(steps / _nudge(), box.typical))
+        size = np.where(slope != 0, np.maximum(size, np.minimum(steps, 1e300)), size)
+        # The slope's term keeps a first step within each number's size.
+        metric = (bends + bends.T) / 2 * np.outer(size, size)
+        damping = abs(slope) * size + 1e-6
+        scale = np.sqrt(abs(np.diag(metric)) + damping)
+        bend, axes = np.linalg.eigh(metric / np.outer(scale, scale))
+        metric = axes * np.maximum(abs(bend), 1e-10) @ axes.T + np.diag(
+            damping / scale**2
+        )
+        moving = ~box.holds(point, slope)
+        pull = (slope * size / scale)[moving]
+        shortfall = pull @ np.linalg.solve(metric[np.ix_(moving, moving)], pull) / 2
+        if shortfall < tolerance:
+            break
+        basis = (size / scale)[:, None] * np.linalg.inv(np.linalg.cholesky(metric)).T
+        low = np.maximum(box.low, point - REACH * size)
+        high = np.minimum(box.high, point + REACH * size)
+        before = value
+        point = _descend(cost, point, basis, Box(low, high, size), tolerance)
+        value, slope = cost(point)
+        if before - value < tolerance:
+            break
+    return Minimum(point, value, shortfall)
+
+
+def _descend(
+    cost: Cost, start: np.ndarray, basis: np.ndarray, box: Box, tolerance: float
+) -> np.ndarray:
+    """The best point met. SLSQP, unlike L-BFGS-B, steps back from an infinite cost."""
+    first = cost(start)[0]
+    best = first, start
+    lengths = np.linalg.norm(basis, axis=1)
+
+    def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best
+        point = start + basis @ np.nan_to_num(z)
+        point = np.where(point < box.low + 1e-7 * lengths, box.low, point)
+        point = np.where(point > box.high - 1e-7 * lengths, box.high, point)
+        value, slope = cost(point)
+        best = (value, point) if value < best[0] else best
+        return value - first, slope @ basis
+
+    within = scipy.optimize.LinearConstraint(
+        basis / lengths[:, None],
+        (box.low - start) / lengths,
+        (box.high - start) / lengths,
+    )
+    options = {"ftol": tolerance / 10, "maxiter": STEPS_IN_ROUND}
+    scipy.optimize.minimize(
+        whitened,
+        0 * start,
+        jac=True,
+        method="SLSQP",
+        constraints=within,
+        options=options,
+    )
+    return best[1]
+
+
+def covariance(cost: Cost, point: np.ndarray, box: Box) -> np.ndarray:
+    """The inverse Hessian. A number that it does not pin down has infinite variance."""
+    slope = cost(point)[1]
+    moving = ~box.holds(point, slope)
+    first, steps = hessian(cost, point, box, central=2.0)
+    scale = np.sqrt(abs(np.diag(first)))
+    scale = np.where(scale > 0, scale, 1 / steps)
+    first = first / np.outer(scale, scale)
+    # Along a curved ridge, curvature comes only from missing its crest. So a second
+    # Hessian, a Newton step on and by shorter differences, shows what to believe.
+    newton = np.zeros_like(point)
+    inverse = np.linalg.pinv(first[np.ix_(moving, moving)], rtol=_nudge() ** 2)
+    newton[moving] = -np.clip(inverse @ (slope / scale)[moving], -0.1, 0.1)
+    closer = np.clip(point + newton / scale, box.low, box.high)
+    closer = closer if cost(closer)[0] < np.inf else point
+    second = hessian(cost, closer, box, central=1.0)[0] / np.outer(scale, scale)
+
+    def inverted(kept: np.ndarray) -> np.ndarray:
+        part = np.ix_(kept, kept)
+        bend, axes = np.linalg.eigh((second + second.T)[part] / 2)
+        error = np.linalg.norm((second - first.T)[part] @ axes, axis=0)
+        doubt = np.maximum(4 * error, _nudge() ** 4)
+        is_firm = bend > doubt
+        firm = axes[:, is_firm] / bend[is_firm] @ axes[:, is_firm].T
+        loose = (axes**2 / np.minimum(doubt, 1e-3))[:, ~is_firm].sum(axis=1)
+        cov = np.zeros_like(first)
+        cov[part] = firm / np.outer(scale, scale)[part]
+        unknown = ~kept
+        unknown[kept] = loose > 0.1 * np.diag(firm)
+        cov[unknown] = cov[:, unknown] = 0
+        cov[unknown, unknown] = np.inf
+        return cov
+
+    cov = inverted(np.ones_like(moving))
+    # On a bound, a minimum need not curve upwards.
+    return cov if np.isfinite(cov).all() else inverted(moving)

@@ -1,0 +1,254 @@
+"""What a fit minimises, compiled: the exact cost, and looser ones with fewer optima."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from credax.fitting.parameters import Parameters
+from credax.gauss.checks import Numbers
+from credax.gauss.spread import Spread
+from credax.infer import Observations, extended
+from credax.infer.guard import guarded
+from credax.infer.likelihood import Posed, in_time_order, log_density, posed
+from credax.infer.stepping import Steps
+from credax.ode.model import Model
+from credax.tracing.program import Program, trace
+
+# Minus a log-density, infinite where a solve fails, and its gradient.
+Cost = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+# Beyond this many unknowns, the extended filter is too slow to temper with.
+LARGEST_FILTER = 20
+# The solver's error between data times starts at this share of each unknown's range,
+LOOSEST = 0.5
+# and falls by this factor until its sum over all the data is as small.
+COOLING = 3.0
+TIGHTEST = 0.05
+PREFIXES = (0.125, 0.25, 0.5)
+
+
+class Posterior:
+    def __init__(
+        self, f: Any, y0: Any, data: Any, parameters: Parameters, keywords: Any
+    ) -> None:
+        self._f, self._y0, self._data, self._keywords = f, y0, data, keywords
+        self.parameters = parameters
+        self._guess = parameters.guess[parameters.free]
+        # With concrete numbers, bad input raises as it does in `log_likelihood`.
+        args = parameters.args(self._guess)
+        self._first = self._pose(args, self._subjects(args)[0])
+        in_time_order(*self._first)
+        system = self._first.system
+        self._is_filtered = not system.is_one_path() and system.affine is None
+        self._can_filter = system.size <= LARGEST_FILTER and self._suits_filter(args)
+        self._by_prefix = not self._can_filter and system.is_one_path()
+
+    def cost(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        return self._evaluate(point)[:2]
+
+    def log_likelihood(self, point: np.ndarray) -> float:
+        return float(self._evaluate(point)[2][0])
+
+    def loosened(self, point: Callable[[], np.ndarray]) -> Iterator[Cost]:
+        """Ever tighter costs, each scaled for the `point` that the last has led to."""
+        if self._by_prefix:
+            for share in PREFIXES:
+                yield lambda x, share=share: self._call(self._plain, x, share)[:2]
+        if not self._can_filter:
+            return
+        system = self._first.system
+        steps = np.asarray(system.times.steps)
+        if not (count := np.count_nonzero(steps)):
+            return
+        per_root_time = (count / steps.sum()) ** 0.5
+        ranges, share = self._measured_ranges(), LOOSEST
+        for _ in range(2):
+            ranges = self._ranges(point(), ranges, share * per_root_time)
+        while share * count**0.5 > TIGHTEST:
+            ranges = self._ranges(point(), ranges, share * per_root_time)
+            looseness = share * per_root_time * ranges
+            yield lambda x, by=looseness: self._call(self._filtered, x, by)[:2]
+            share /= COOLING
+
+    def why_impossible(self) -> str:
+        """The cause and the cure, if the guess has no density."""
+        system, _, noise = self._first
+        path = system.path()
+        is_known = np.asarray(path.known) & np.isfinite(path.mean).all(axis=1)
+        if not is_known.all():
+            return (
+                f"the solve fails before t = {system.times.knots[1:][is_known.argmin()]:g}."
+                " Start from a guess that cx.solve can solve, or raise `max_steps`."
+            )
+        if isinstance(noise, Spread) and noise.is_singular():
+            return "some data have no noise. Give a positive `noise_std`."
+        return (
+            "the data or the `prior` have no density there, or it has no derivative. "
+            "Check that `observe` is finite and that its values suit `noise`, as a "
+            "Poisson's positive rate does."
+        )
+
+    def _measured_ranges(self) -> np.ndarray:
+        """How far each unknown must move to span the data, or zero if it is unseen."""
+        system, values, _ = self._first
+        sensors = abs(
+            np.asarray(_sensors(system.observe, system.knots[-1], system.mean))
+        )
+        ranges = np.ma.masked_invalid(values).std(axis=0).filled(0)
+        with np.errstate(all="ignore"):
+            each = np.ma.masked_invalid(ranges[:, None] / sensors)
+        return np.ma.masked_equal(each, 0).min(axis=0).filled(0)
+
+    def _ranges(self, point: np.ndarray, old: np.ndarray, rate: float) -> np.ndarray:
+        """Of the unknowns, along a path that the data hold back from blowing up."""
+        means = np.asarray(self._call(self._filtered, point, rate * old)[2][1])
+        means = np.ma.masked_invalid(means.reshape(-1, len(old)))
+        with np.errstate(all="ignore"):
+            new = means.std(axis=0).filled(0)
+        return np.where(np.isfinite(new) & (new > 0), new, old)
+
+    def _evaluate(self, point: np.ndarray) -> tuple[float, np.ndarray, Any]:
+        if self._is_filtered and self._can_filter:
+            return self._call(self._filtered, point, np.zeros(self._first.system.size))
+        return self._call(self._plain, point, 1.0)
+
+    @staticmethod
+    def _call(program: Program, *inputs: Any) -> tuple[float, np.ndarray, Any]:
+        (value, rest), slope = _run(program, *map(_typed, inputs))
+        value, slope = float(value), np.asarray(slope, float)
+        if not (np.isfinite(value) and np.isfinite(slope).all()):
+            return np.inf, np.zeros_like(slope), rest
+        return value, slope, rest
+
+    @functools.cached_property
+    def _plain(self) -> Program:
+        def density(problem: Posed, share: Array) -> tuple[Array, None]:
+            system, values, noise = problem
+            if self._by_prefix:
+                is_late = system.times.order.argsort() >= share * len(values)
+                values = jnp.where(is_late[:, None], jnp.nan, values)
+            return log_density(system, values, noise), None
+
+        return self._program(density, 1.0, by_row=False)
+
+    @functools.cached_property
+    def _filtered(self) -> Program:
+        def density(problem: Posed, looseness: Array) -> tuple[Array, Array]:
+            system = dataclasses.replace(problem.system, looseness=looseness)
+            inputs = system, Steps.of(system), *in_time_order(system, *problem[1:])
+            rows = extended.run(*inputs)
+            is_known = jnp.isfinite(rows.evidences.cumsum())[:, None]
+            return rows.evidences.sum(), jnp.where(is_known, rows.beliefs.mean, jnp.nan)
+
+        return self._program(density, np.zeros(self._first.system.size), by_row=True)
+
+    def _program(self, density: Callable, setting: Any, by_row: bool) -> Program:
+        """A `Program` compiles once for each structure, whatever numbers it holds."""
+
+        def cost(point: Array, setting: Array) -> tuple[Array, Any]:
+            args = self.parameters.args(point)
+
+            def of_subject(data: Observations) -> tuple[Array, Any]:
+                problem = self._pose(args, data, by_row)
+                value, rest = density(problem, setting)
+                return jnp.where(_has_negative_std(problem), -jnp.inf, value), rest
+
+            data = _of(self._data, args)
+            each = jax.vmap(of_subject) if data.ts.ndim > 1 else of_subject
+            values, rest = each(data)
+            return -values.sum() - self.parameters.log_prior(point), (
+                values.sum(),
+                rest,
+            )
+
+        both = jax.value_and_grad(cost, has_aux=True)
+        try:
+            program = trace(both, _typed(self._guess), _typed(setting))
+        except (TypeError, IndexError) as error:
+            error.add_note(
+                "Every number in `guess` is fitted as a traced float, integers too. Keep "
+                "sizes and indices out of it, or fix them by equal `bounds`."
+            )
+            raise
+        return jax.device_put(program)
+
+    def _subjects(self, args: Any) -> list[Observations]:
+        data = _of(self._data, args)
+        if not isinstance(data, Observations) or data.ts.ndim == 1:
+            return [data]
+        return [jax.tree.map(lambda x, i=i: x[i], data) for i in range(len(data.ts))]
+
+    def _pose(self, args: Any, data: Observations, by_row: bool = False) -> Posed:
+        keywords: Any = {
+            name: value if name == "invariants" else _of(value, args)
+            for name, value in self._keywords.items()
+        }
+        y0 = _start(self._f, self._y0, args)
+        return posed(self._f, y0, data, args, keywords, by_row)[1]
+
+    def _suits_filter(self, args: Any) -> bool:
+        data = self._subjects(args)[0]
+        keywords = self._keywords
+        try:
+            self._keywords = keywords | {"data_adaptive": True}
+            self._pose(args, data, by_row=True)
+        except ValueError:  # a complex state, or noise on several values at once
+            return False
+        finally:
+            self._keywords = keywords
+        return True
+
+
+def _of(given: Any, args: Any) -> Any:
+    return given(args) if callable(given) else given
+
+
+def _start(f: Any, y0: Any, args: Any) -> Any:
+    """A PDE's start is a function of the coordinates, which `args` may follow."""
+    if not isinstance(f, Model):
+        return _of(y0, args)
+
+    def bound(part: Any) -> Any:
+        if not callable(part) or _required(part) <= len(f.coordinates()):
+            return part
+        return lambda *coordinates: part(*coordinates, args)
+
+    return jax.tree.map(bound, y0, is_leaf=callable)
+
+
+def _required(function: Callable) -> int:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # some of NumPy's functions
+        return 0
+    return sum(
+        x.default is x.empty and x.kind <= x.POSITIONAL_OR_KEYWORD for x in parameters
+    )
+
+
+def _has_negative_std(problem: Posed) -> Array:
+    """A traced one is not refused, and would be as likely as its mirror image."""
+    spreads = problem.noise, problem.system.start, problem.system.process
+    signs = [(x.std < 0).any() for x in spreads if isinstance(x, Spread)]
+    return jnp.array([False, *signs]).any()
+
+
+def _typed(value: Any) -> np.ndarray:
+    return np.asarray(value, jnp.result_type(float))
+
+
+@jax.jit
+def _run(program: Program, *inputs: Array) -> Any:
+    return program(*inputs)
+
+
+@jax.jit
+def _sensors(observe: Any, t: Numbers, x: Numbers) -> Array:
+    return jax.jacfwd(observe, 1)(t, x)
