@@ -22,6 +22,7 @@ from inference_problems import (
     gradient_error,
     in_forward_mode,
     laplace,
+    speed_up,
     with_noise,
 )
 from work_precision import time_to
@@ -29,7 +30,6 @@ from work_precision import time_to
 TIGHT = {"solver": diffrax.Tsit5(), "rtol": 1e-11, "atol": 1e-11}
 # Each solver, with the largest product of step and decay rate at which it is stable.
 SOLVERS = [
-    (diffrax.Euler(), 2.0),
     (diffrax.Heun(), 2.0),
     (diffrax.Bosh3(), 2.5),
     (diffrax.Tsit5(), 3.5),
@@ -139,7 +139,7 @@ def diffrax_seconds(field, values, error, measure):
     enough, or slower than one that was.
     """
     best = np.inf
-    for solver, reach in SOLVERS[::-1]:
+    for solver, reach in reversed(SOLVERS):
         rows, dt = [], 0.98 * reach / (AWAY * field.fastest_decay)
         while not rows or (
             rows[-1][0] > error and rows[-1][1] < best / 2 and len(rows) < 4
@@ -177,5 +177,7 @@ def fields(targets, build):
     # The reference cannot tell smaller errors apart.
     peer = diffrax_seconds(field, values, max(error, 1e-8), measure)
     targets.add(
-        f"Gradient's speed-up over Diffrax, {field.name}", peer / used, at_least=5
+        f"Gradient's speed-up over Diffrax, {field.name}",
+        speed_up(peer, used),
+        at_least=5,
     )

@@ -8,7 +8,7 @@ import numpy as np
 import credax as cx
 from harness import seconds
 from inference_peers import probdiffeq_likelihood, rodeo_likelihood
-from inference_problems import gradient_error, in_forward_mode
+from inference_problems import gradient_error, in_forward_mode, speed_up
 from work_precision import time_to
 
 ERRORS = (1e-3, 1e-6)
@@ -19,7 +19,7 @@ WINNERS = {
     "Lotka-Volterra": [(3, 12), (3, 14), (3, 16), (5, 26), (5, 28)],
     "FitzHugh-Nagumo": [(3, 16), (3, 17), (4, 48), (4, 50)],
 }
-STEPS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)  # credax's ladder
+STEPS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24)  # credax's ladder
 
 
 def gradients(targets, experiment):
@@ -31,7 +31,6 @@ def gradients(targets, experiment):
     exact = np.array([slope(point, values) for point in points])
 
     def measure(name, call):
-        call = jax.jit(call)
         error, best = (
             gradient_error(call, points, exact),
             seconds(lambda: call(points[0])),
@@ -40,25 +39,23 @@ def gradients(targets, experiment):
         return error, best
 
     problem = experiment.f, experiment.y0, experiment.data(values)
+    likelihood = partial(cx.log_likelihood, *problem)
+    on_grid = jax.jit(jax.value_and_grad(likelihood))
     ours = []
     for steps in STEPS:
-        likelihood = partial(
-            cx.log_likelihood, *problem, dt=experiment.interval / steps
-        )
-        ours.append(measure(f"credax, {steps} steps", jax.value_and_grad(likelihood)))
-        if ours[-1][0] < min(ERRORS):
-            break
-    ours = np.array([row for row in ours if np.isfinite(row[0])])
+        dt = jax.device_put(experiment.interval / steps)
+        ours.append(measure(f"credax, {steps} steps", partial(on_grid, dt=dt)))
+    ours = np.array(ours)
 
     for peer, build in PEERS.items():
         theirs = []
         for order, steps in WINNERS[experiment.name]:
-            call = in_forward_mode(build(experiment, values, steps, order))
+            call = jax.jit(in_forward_mode(build(experiment, values, steps, order)))
             theirs.append(measure(f"{peer}, order {order}, {steps} steps", call))
         for error in ERRORS:
-            ratio = time_to(error, np.array(theirs)) / time_to(error, ours)
+            ratio = speed_up(time_to(error, np.array(theirs)), time_to(error, ours))
             targets.add(
                 f"Gradient's speed-up over {peer} at {error:.0e}, {experiment.name}",
-                ratio if np.isfinite(ratio) else np.nan,
+                ratio,
                 at_least=20,
             )

@@ -75,8 +75,8 @@ class Experiment:
         """The readings as a function of `args`, to nearly full precision."""
         return jax.jit(lambda args: self.predicted(args, **EXACT))
 
-    def simulate(self, seed=0):
-        return with_noise(self.exact(self.truth), self.noise_std, seed)
+    def simulate(self):
+        return with_noise(self.exact(self.truth), self.noise_std)
 
     def exact_log_likelihood(self, args, values):
         return gaussian_log_likelihood(self.exact(args), values, self.noise_std)
@@ -127,6 +127,11 @@ def gradient_error(call, points, gradients):
     with np.errstate(all="ignore"):
         errors = np.sum((found - gradients) ** 2, 1) / np.sum(gradients**2, 1)
     return float(np.sqrt(np.mean(errors)))
+
+
+def speed_up(theirs, ours):
+    """NaN, which meets no target, if the peer was never accurate enough to be timed."""
+    return theirs / ours if np.isfinite(theirs) else np.nan
 
 
 def laplace(call, start, nudge):

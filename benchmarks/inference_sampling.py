@@ -24,13 +24,15 @@ from numpyro.infer import NUTS, init_to_value
 from numpyro.infer.util import log_density
 
 import credax as cx
+from harness import seconds
 from inference_peers import diffrax_path
 from inference_problems import EXACT, data_folder, lotka_volterra, whole_state
 
 WARM_UP, ROUNDS = 1000, 40  # each later round has as many draws as the warm-up
-# A fixed grid is the coarsest of these on which the log-likelihood is within
-# GRID_ERROR of the exact one at each of GRID_DRAWS draws from the posterior.
-LADDER = (2, 1.5, 1, 0.75, 1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 8)
+# A fixed grid is the quickest of these on which the log-likelihood is within
+# GRID_ERROR of the exact one at each of GRID_DRAWS draws from the posterior. That is the
+# coarsest, unless credax finds it too coarse to trust and solves again adaptively.
+LADDER = (2.0, 1.5, 1.0, 0.75, 1 / 2, 1 / 3, 1 / 4, 1 / 6, 1 / 8)
 GRID_ERROR, GRID_DRAWS = 0.1, 200
 SOLVER = diffrax.Tsit5()
 
@@ -165,21 +167,19 @@ def columns(draws, names):
     return np.column_stack([draws[name] for name in names])
 
 
-def coarsest_step(study, draws, likelihood, **options):
+def best_step(study, draws, likelihood, **options):
     """The step that the rule beside LADDER picks."""
-    draws = {
-        name: draws[name][:: ROUNDS * WARM_UP // GRID_DRAWS] for name in study.start
-    }
+    stride = ROUNDS * WARM_UP // GRID_DRAWS
+    draws = {name: draws[name][::stride] for name in study.start}
 
     def heights(likelihood, **options):
         model = partial(study.model, partial(likelihood, **options))
         return jax.lax.map(lambda draw: log_density(model, (), {}, draw)[0], draws)
 
     exact = heights(through_diffrax, **EXACT)
-    for dt in LADDER:
-        if np.abs(heights(likelihood, dt=dt, **options) - exact).max() < GRID_ERROR:
-            return dt
-    raise RuntimeError(f"No step down to {LADDER[-1]} is accurate enough.")
+    on_grid = jax.jit(lambda dt: heights(likelihood, dt=dt, **options))
+    accurate = [dt for dt in LADDER if np.abs(on_grid(dt) - exact).max() < GRID_ERROR]
+    return min(accurate, key=lambda dt: seconds(partial(on_grid, dt), budget=0.1))
 
 
 @cache
@@ -188,8 +188,8 @@ def chains_of(load):
     study = load()
     adaptive = Chain(study, through_diffrax, solver=SOLVER, **study.tolerances)
     draws = adaptive.draws()
-    ours = coarsest_step(study, draws, cx.Trajectory)
-    theirs = coarsest_step(study, draws, through_diffrax, solver=SOLVER)
+    ours = best_step(study, draws, cx.Trajectory)
+    theirs = best_step(study, draws, through_diffrax, solver=SOLVER)
     print(f"  {load.__name__}: dt = {ours:.3g} for credax and {theirs:.3g} for Diffrax")
     return study, {
         "default": Chain(study, cx.Trajectory),
