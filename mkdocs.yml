@@ -15,6 +15,8 @@ nav:
   - PDEs: pde.md
   - The method for PDEs: pde-method.md
   - Inference: inference.md
+  - Observations: observations.md
+  - Fitting: fitting.md
   - Notebooks:
       - notebooks/solve_ode.py
       - notebooks/doses.py
@@ -22,6 +24,10 @@ nav:
       - notebooks/runge_kutta.py
       - notebooks/pde_gallery.py
       - notebooks/heat_inference.py
+      - notebooks/predator_prey.py
+      - notebooks/epidemic.py
+      - notebooks/heat_sensors.py
+      - notebooks/dosing_population.py
   - Benchmarks: benchmarks.md
   - API: api.md
 

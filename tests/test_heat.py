@@ -20,10 +20,14 @@ TS = np.linspace(0, 1, 64)
 EXACT_SD = 4.67e-4
 
 
-def model(values=None, nu=0.01):
+def sampled_start():
     centre = numpyro.sample("centre", dist.Uniform(0, 1))
     bump = jnp.exp(-((GRID.x - centre) ** 2) / 0.02) * jnp.sin(jnp.pi * GRID.x)
-    start = cx.Gaussian(bump, std=0.01)
+    return cx.Gaussian(bump, std=0.01)
+
+
+def model(values=None, nu=0.01):
+    start = sampled_start()
     numpyro.sample("y", cx.Trajectory(HEAT, start, TS, nu, noise_std=0.01), obs=values)
 
 
@@ -40,6 +44,24 @@ def test_nuts_finds_the_exact_posterior(values):
     centre = mcmc.get_samples()["centre"]
     assert abs(centre.mean() - 0.5) < 3 * EXACT_SD
     assert_allclose(centre.std(), EXACT_SD, rtol=0.06)
+
+
+def test_the_latent_trajectory_has_the_same_posterior(values):
+    def latent():
+        u = cx.latent_trajectory("u", HEAT, sampled_start(), TS, 0.01)
+        numpyro.sample("y", dist.Normal(u, 0.01), obs=values)
+
+    def density(x):
+        return log_density(latent, (), {}, {"centre": x[0], "u_start": x[1:]})[0]
+
+    # It is so nearly Gaussian that Newton's method finds its mean and covariance.
+    derivatives = jax.jit(lambda x: (jax.grad(density)(x), jax.hessian(density)(x)))
+    x = np.append(0.5, np.zeros(62))
+    for _ in range(4):
+        slope, bend = derivatives(x)
+        x = x - np.linalg.solve(bend, slope)
+    assert abs(x[0] - 0.5) < 3 * EXACT_SD
+    assert_allclose(np.linalg.inv(-bend)[0, 0] ** 0.5, EXACT_SD, rtol=0.02)
 
 
 def test_svi_finds_it_too(values):

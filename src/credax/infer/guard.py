@@ -8,13 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero
 
-from credax.gauss.checks import is_traced
 
-
+@jax.jit(static_argnums=0)
 def guarded(log_density: Callable[..., Array], *inputs: Any) -> Array:
     """Masking the result alone would leave zero times NaN in a reverse pass."""
-    if not is_traced(inputs):
-        return log_density(*inputs)
     leaves, structure = jax.tree.flatten(inputs)
 
     def plain(leaves: list[Array]) -> Array:

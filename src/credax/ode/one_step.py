@@ -23,6 +23,8 @@ from credax.tracing.derivatives import Pass
 
 # Twins that are this share of a component's range apart no longer tell the error.
 PARTED = 0.3
+# The error that is judged is that of a longer step and a lower order than the answer's.
+SLACK = 4
 # Steps that stiffness or noise holds back, before another solver is the cheaper one.
 PATIENCE = 100
 
@@ -45,6 +47,11 @@ def suits(problem: Problem) -> bool:
     system, agenda = problem.system, problem.agenda
     has_triggers = agenda is not None and bool(agenda.triggers)
     return system.mass is None and system.invariant is None and not has_triggers
+
+
+def error_on(problem: Problem, error: Array) -> Array:
+    """Adaptive steps hold an error at the tolerance, so only a grid's has a derivative."""
+    return stop_gradient(error) if problem.dt is None else error
 
 
 def integrate(
@@ -74,7 +81,7 @@ def integrate(
         twins = (checkpointed if how.reverse else jax.lax.while_loop)(
             going, body, twins
         )
-        return twins, (twins.fine, twins.coarse - twins.fine)
+        return twins, (twins.fine, error_on(problem, twins.coarse - twins.fine))
 
     targets = problem.system.elapsed(knots[1:])
     reach_each = thrifty(reach, problem, how, len(targets))
@@ -153,7 +160,8 @@ def _step(problem: Problem, twins: Twins, t: Array, y: Array, size: Array) -> St
 
 def _steps(problem: Problem, twins: Twins, size: Array) -> tuple[Stepped, ...]:
     """The coarse twin's step, and the fine twin's two."""
-    coarse = _step(problem, twins, twins.t, twins.coarse, size)
+    inputs = problem, twins, twins.t, twins.coarse, size
+    coarse = _step(*(inputs if twins.pace is None else stop_gradient(inputs)))
     halfway = _step(problem, twins, twins.t, twins.fine, size / 2)
     return (
         coarse,
@@ -219,7 +227,7 @@ def _adapt(
     scale = jnp.maximum(abs(twins.fine), abs(fine.y)) + abs(fine.y - twins.fine)
     # One that rises from zero as a power of time has no scale of its own yet.
     scale += jnp.where(peak > 0, 1e-9 * peak, 1e-3 * scale.max())
-    allowed = leniency * rtol * scale + atol + jnp.finfo(size.dtype).tiny
+    allowed = SLACK * (leniency * rtol * scale + atol) + jnp.finfo(size.dtype).tiny
     halves = jnp.maximum(abs(halfway.error), abs(fine.error))
     errors = jnp.maximum(abs(coarse.error), 16 * halves) / allowed
     errors = jnp.where(jnp.isfinite(errors + coarse.y + fine.y), errors, jnp.inf)
