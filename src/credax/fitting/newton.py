@@ -52,23 +52,24 @@ def hessian(
         return (new - slope) / (moved[i] - point[i]) if value < np.inf else None
 
     def column(i: int) -> tuple[np.ndarray, float]:
-        step = _nudge() ** 2 * (abs(point[i]) or box.typical[i])
-        found = 0 * slope, step
+        size, width = abs(point[i]) or box.typical[i], box.high[i] - box.low[i]
+        step, found = _nudge() ** 2 * size, None
         for _ in range(6):
             bend = change(i, step)
             bend = change(i, -step) if bend is None else bend
-            if bend is None:
+            if bend is None and found is None:
                 step /= 30
                 continue
+            if bend is None:
+                break
             found = bend, step
-            stds = step * max(abs(bend[i]) ** 0.5, _nudge() * abs(slope[i]), 1e-300)
-            factor = np.clip(_nudge() / max(stds, 1e-300), 1e-3, 1e3)
-            if 0.3 < factor < 3:
+            rate = max(abs(bend[i]) ** 0.5, _nudge() * abs(slope[i]))
+            # A number with no effect is not sent far, where solves may be slow to fail.
+            wanted = min(_nudge() / rate if rate else size, width / 8)
+            if 0.3 < wanted / step < 3:
                 break
-            step = min(step * factor, (box.high[i] - box.low[i]) / 8)
-            if step == found[1]:
-                break
-        bend, step = found
+            step *= np.clip(wanted / step, 1e-3, 1e3)
+        bend, step = found or (0 * slope, step)
         if central:
             sides = [change(i, sign * central * step) for sign in (1, -1)]
             sides = [x for x in sides if x is not None]
@@ -83,66 +84,81 @@ def minimise(
     cost: Cost, point: np.ndarray, box: Box, tolerance: float, rounds: int
 ) -> Minimum:
     """Rounds of SciPy's SLSQP, each in coordinates that make the curvature one."""
-    value, slope = cost(point)
-    shortfall = np.inf
-    for left in range(rounds if value < np.inf else 0, 0, -1):
+    (value, slope), shortfall = cost(point), np.inf
+    for _ in range(rounds if value < np.inf else 0):
         bends, steps = hessian(cost, point, box)
         size = np.maximum(abs(point), np.minimum(steps / _nudge(), box.typical))
-        size = np.where(slope != 0, np.maximum(size, np.minimum(steps, 1e300)), size)
-        # The slope's term keeps a first step within each number's size.
-        metric = (bends + bends.T) / 2 * np.outer(size, size)
-        damping = abs(slope) * size + 1e-6
-        scale = np.sqrt(abs(np.diag(metric)) + damping)
-        bend, axes = np.linalg.eigh(metric / np.outer(scale, scale))
-        metric = axes * np.maximum(abs(bend), 1e-10) @ axes.T + np.diag(
-            damping / scale**2
-        )
+        size = np.where(slope != 0, np.maximum(size, steps), size)
         moving = ~box.holds(point, slope)
-        pull = (slope * size / scale)[moving]
-        shortfall = pull @ np.linalg.solve(metric[np.ix_(moving, moving)], pull) / 2
-        if shortfall < tolerance:
-            break
-        basis = (size / scale)[:, None] * np.linalg.inv(np.linalg.cholesky(metric)).T
+        basis = _whitening(bends, slope, size)
+        inner = _whitening(bends[np.ix_(moving, moving)], slope[moving], size[moving])
+        shortfall = np.sum((slope[moving] @ inner) ** 2) / 2
         low = np.maximum(box.low, point - REACH * size)
-        high = np.minimum(box.high, point + REACH * size)
-        before = value
-        point = _descend(cost, point, basis, Box(low, high, size), tolerance)
-        value, slope = cost(point)
-        if before - value < tolerance:
+        near = Box(low, np.minimum(box.high, point + REACH * size), size)
+        if shortfall > tolerance:
+            new = _descend(cost, point, basis, near, shortfall, tolerance)
+        else:
+            new = _off_saddle(cost, point, bends * np.outer(moving, moving), near)
+        if value - cost(new)[0] < tolerance:
             break
+        point, (value, slope) = new, cost(new)
     return Minimum(point, value, shortfall)
 
 
+def _whitening(bends: np.ndarray, slope: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """Steps of unit curvature, which counts as positive and keeps a step within `size`."""
+    metric = (bends + bends.T) / 2 * np.outer(size, size)
+    damping = abs(slope) * size + 1e-6
+    scale = np.sqrt(abs(np.diag(metric)) + damping)
+    bend, axes = np.linalg.eigh(metric / np.outer(scale, scale))
+    bend = abs(bend) + (damping / scale**2) @ axes**2
+    return (size / scale)[:, None] * axes / np.sqrt(bend + 1e-12)
+
+
+def _off_saddle(
+    cost: Cost, point: np.ndarray, bends: np.ndarray, box: Box
+) -> np.ndarray:
+    """A guess of zero, or of two equal rates, is often level by symmetry."""
+    metric = (bends + bends.T) / 2 * np.outer(box.typical, box.typical)
+    bend, axes = np.linalg.eigh(metric)
+    if bend[0] > -1e-3:
+        return point
+    step = box.typical * axes[:, 0] * min(0.1, (-bend[0]) ** -0.5)
+    trials = point, *(np.clip(point + x, box.low, box.high) for x in (step, -step))
+    return min(trials, key=lambda x: cost(x)[0])
+
+
 def _descend(
-    cost: Cost, start: np.ndarray, basis: np.ndarray, box: Box, tolerance: float
+    cost: Cost,
+    start: np.ndarray,
+    basis: np.ndarray,
+    box: Box,
+    shortfall: float,
+    tolerance: float,
 ) -> np.ndarray:
     """The best point met. SLSQP, unlike L-BFGS-B, steps back from an infinite cost."""
-    first = cost(start)[0]
-    best = first, start
+    first, unit = cost(start)[0], max(shortfall, 1)
+    best, basis = (first, start), basis * unit**0.5
     lengths = np.linalg.norm(basis, axis=1)
+    snap = 1e-9 * np.minimum(lengths, box.typical)
 
     def whitened(z: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best
         point = start + basis @ np.nan_to_num(z)
-        point = np.where(point < box.low + 1e-7 * lengths, box.low, point)
-        point = np.where(point > box.high - 1e-7 * lengths, box.high, point)
+        point = np.where(point < box.low + snap, box.low, point)
+        point = np.where(point > box.high - snap, box.high, point)
         value, slope = cost(point)
         best = (value, point) if value < best[0] else best
-        return value - first, slope @ basis
+        return (value - first) / unit, slope @ basis / unit
 
-    within = scipy.optimize.LinearConstraint(
-        basis / lengths[:, None],
-        (box.low - start) / lengths,
-        (box.high - start) / lengths,
-    )
-    options = {"ftol": tolerance / 10, "maxiter": STEPS_IN_ROUND}
+    ends = ((end - start) / lengths for end in (box.low, box.high))
     scipy.optimize.minimize(
         whitened,
         0 * start,
         jac=True,
         method="SLSQP",
-        constraints=within,
-        options=options,
+        constraints=scipy.optimize.LinearConstraint(basis / lengths[:, None], *ends),
+        options={"ftol": tolerance / unit / 10, "maxiter": STEPS_IN_ROUND},
     )
     return best[1]
 

@@ -15,10 +15,10 @@ from credax.fitting.parameters import Parameters
 from credax.gauss.checks import Numbers
 from credax.gauss.spread import Spread
 from credax.infer import Observations, extended
-from credax.infer.guard import guarded
+from credax.infer.family import Family
 from credax.infer.likelihood import Posed, in_time_order, log_density, posed
 from credax.infer.stepping import Steps
-from credax.ode.model import Model
+from credax.pde import PDE
 from credax.tracing.program import Program, trace
 
 # Minus a log-density, infinite where a solve fails, and its gradient.
@@ -43,11 +43,16 @@ class Posterior:
         self._guess = parameters.guess[parameters.free]
         # With concrete numbers, bad input raises as it does in `log_likelihood`.
         args = parameters.args(self._guess)
-        self._first = self._pose(args, self._subjects(args)[0])
+        first = _of(data, args)
+        if isinstance(first, Observations) and first.ts.ndim > 1:
+            first = jax.tree.map(lambda x: x[0], first)
+        self._first = self._pose(args, first)
         in_time_order(*self._first)
         system = self._first.system
         self._is_filtered = not system.is_one_path() and system.affine is None
-        self._can_filter = system.size <= LARGEST_FILTER and self._suits_filter(args)
+        self._can_filter = system.size <= LARGEST_FILTER and self._suits_filter(
+            args, first
+        )
         self._by_prefix = not self._can_filter and system.is_one_path()
 
     def cost(self, point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -63,18 +68,13 @@ class Posterior:
                 yield lambda x, share=share: self._call(self._plain, x, share)[:2]
         if not self._can_filter:
             return
-        system = self._first.system
-        steps = np.asarray(system.times.steps)
-        if not (count := np.count_nonzero(steps)):
-            return
-        per_root_time = (count / steps.sum()) ** 0.5
+        count = np.count_nonzero(self._first.system.times.steps)
         ranges, share = self._measured_ranges(), LOOSEST
-        for _ in range(2):
-            ranges = self._ranges(point(), ranges, share * per_root_time)
+        ranges = self._ranges(point(), ranges, share)
         while share * count**0.5 > TIGHTEST:
-            ranges = self._ranges(point(), ranges, share * per_root_time)
-            looseness = share * per_root_time * ranges
-            yield lambda x, by=looseness: self._call(self._filtered, x, by)[:2]
+            ranges = self._ranges(point(), ranges, share)
+            stds = share * ranges
+            yield lambda x, stds=stds: self._call(self._filtered, x, stds)[:2]
             share /= COOLING
 
     def why_impossible(self) -> str:
@@ -106,9 +106,9 @@ class Posterior:
             each = np.ma.masked_invalid(ranges[:, None] / sensors)
         return np.ma.masked_equal(each, 0).min(axis=0).filled(0)
 
-    def _ranges(self, point: np.ndarray, old: np.ndarray, rate: float) -> np.ndarray:
+    def _ranges(self, point: np.ndarray, old: np.ndarray, share: float) -> np.ndarray:
         """Of the unknowns, along a path that the data hold back from blowing up."""
-        means = np.asarray(self._call(self._filtered, point, rate * old)[2][1])
+        means = np.asarray(self._call(self._filtered, point, share * old)[2][1])
         means = np.ma.masked_invalid(means.reshape(-1, len(old)))
         with np.errstate(all="ignore"):
             new = means.std(axis=0).filled(0)
@@ -140,8 +140,16 @@ class Posterior:
 
     @functools.cached_property
     def _filtered(self) -> Program:
-        def density(problem: Posed, looseness: Array) -> tuple[Array, Array]:
-            system = dataclasses.replace(problem.system, looseness=looseness)
+        def density(problem: Posed, stds: Array) -> tuple[Array, Array]:
+            system = problem.system
+            steps = jnp.asarray(system.times.steps)
+            step = jnp.where(steps.any(), steps.sum() / jnp.count_nonzero(steps), 1)
+            # With a firm start, a fitted y0 would meet the first row exactly, and a
+            # fitted noise level would then fall to zero.
+            start = (system.start or Spread(0 * stds)).widened(stds**2)
+            system = dataclasses.replace(
+                system, start=start, looseness=stds / step**0.5
+            )
             inputs = system, Steps.of(system), *in_time_order(system, *problem[1:])
             rows = extended.run(*inputs)
             is_known = jnp.isfinite(rows.evidences.cumsum())[:, None]
@@ -179,31 +187,35 @@ class Posterior:
             raise
         return jax.device_put(program)
 
-    def _subjects(self, args: Any) -> list[Observations]:
-        data = _of(self._data, args)
-        if not isinstance(data, Observations) or data.ts.ndim == 1:
-            return [data]
-        return [jax.tree.map(lambda x, i=i: x[i], data) for i in range(len(data.ts))]
-
     def _pose(self, args: Any, data: Observations, by_row: bool = False) -> Posed:
         keywords: Any = {
             name: value if name == "invariants" else _of(value, args)
             for name, value in self._keywords.items()
         }
         y0 = _start(self._f, self._y0, args)
-        return posed(self._f, y0, data, args, keywords, by_row)[1]
+        flat, problem = posed(self._f, y0, data, args, keywords, by_row)
+        if by_row and any(flat.view.layout.is_complex):
+            raise ValueError("The extended filter needs a real state.")
+        return problem
 
-    def _suits_filter(self, args: Any) -> bool:
-        data = self._subjects(args)[0]
-        keywords = self._keywords
+    def _suits_filter(self, args: Any, data: Observations) -> bool:
         try:
-            self._keywords = keywords | {"data_adaptive": True}
-            self._pose(args, data, by_row=True)
-        except ValueError:  # a complex state, or noise on several values at once
+            _, values, noise = self._pose(args, data, by_row=True)
+        except (ValueError, TypeError, IndexError):  # `noise` cannot take one row
             return False
-        finally:
-            self._keywords = keywords
-        return True
+        return isinstance(noise, Spread) or not _mixes_values(noise, values)
+
+
+@jax.jit
+def _mixes_values(noise: Family, values: Array) -> Array:
+    """Whether the density of one value heeds the prediction of another."""
+    random = np.random.default_rng(0)
+    old, new = random.uniform(0.1, 0.9, (2, *values.shape)).astype(values.dtype)
+    half = random.random(values.shape) < 0.5
+    kept = np.stack([half, ~half])
+    moved = jax.vmap(noise.log_probs, (0, None))(np.where(kept, old, new), values)
+    before = noise.log_probs(old, values)[None]
+    return (kept & (abs(moved - before) > 1e-4 * (1 + abs(before)))).any()
 
 
 def _of(given: Any, args: Any) -> Any:
@@ -212,15 +224,15 @@ def _of(given: Any, args: Any) -> Any:
 
 def _start(f: Any, y0: Any, args: Any) -> Any:
     """A PDE's start is a function of the coordinates, which `args` may follow."""
-    if not isinstance(f, Model):
+    if not isinstance(f, PDE):
         return _of(y0, args)
+    coordinates = f.grid.coordinates
 
-    def bound(part: Any) -> Any:
-        if not callable(part) or _required(part) <= len(f.coordinates()):
-            return part
-        return lambda *coordinates: part(*coordinates, args)
+    def read(part: Any) -> Any:
+        has_args = callable(part) and _required(part) > len(coordinates)
+        return part(*coordinates, args) if has_args else part
 
-    return jax.tree.map(bound, y0, is_leaf=callable)
+    return jax.tree.map(read, y0, is_leaf=callable)
 
 
 def _required(function: Callable) -> int:
