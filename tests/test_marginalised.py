@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.integrate import quad, solve_ivp
+from scipy.linalg import expm
 
 import credax as cx
 
@@ -196,6 +197,19 @@ def test_the_data_adaptive_form_finds_a_chaotic_systems_parameter():
     found = jax.jit(jax.vmap(value))(rhos)
     assert found.argmax() == 2
     assert_allclose(found[2], stats.norm.logpdf(values, path, 0.1).sum(), rtol=0.1)
+
+
+def test_the_start_of_the_heat_equation_against_dense_regression():
+    size, ts = 20, np.linspace(0, 1, 11)
+    A = 30 * (np.eye(size, k=1) - 2 * np.eye(size) + np.eye(size, k=-1))
+    values = np.random.default_rng(0).normal(size=(11, 4))
+    values[0] = np.nan
+    data = cx.Observations(ts, values, 0.1, lambda t, y, _: y[2::5])
+    found = cx.assimilate(lambda t, y, _: A @ y, cx.Gaussian(np.zeros(size), 1), data)
+    design = np.vstack([expm(A * t)[2::5] for t in ts[1:]]) / 0.1
+    cov = np.linalg.inv(np.eye(size) + design.T @ design)
+    assert_allclose(found.mean[0], cov @ design.T @ values[1:].ravel() / 0.1)
+    assert_allclose(found.std[0] ** 2, np.diag(cov))
 
 
 def test_a_failed_filter_says_when():

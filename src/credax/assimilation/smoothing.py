@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from credax.assimilation.estimate import Estimate, Marginals
-from credax.gauss import Chain, Conditional, Normal
+from credax.gauss import Chain, Normal
 from credax.gauss.checks import is_traced
 from credax.gauss.roots import safe_sqrt
 from credax.infer import extended
@@ -42,7 +42,7 @@ def assimilate(
     values, noise = in_time_order(system, values, noise)
     entries, cure = 12 * len(values) * system.size**2, "Use fewer unknowns or times."
     require_memory(entries, values.dtype, "The smoother", cure)
-    filtered = extended.run(system, Steps.of(system), values, noise)
+    filtered = extended.run(system, Steps.of(system), values, noise, for_smoothing=True)
     ts = system.times.knots[1:]
     if not is_traced(filtered) and not np.isfinite(filtered.evidences).all():
         raise SolveError(
@@ -56,14 +56,11 @@ def assimilate(
 
 @jax.jit
 def _smoothed(view: Program, ts: Array, filtered: extended.Filtered) -> Estimate:
-    beliefs, transitions, evidences = filtered
-
-    def rows(tree: Any, which: Any) -> Any:
-        return jax.tree.map(lambda x: x[which], tree)
-
-    earlier, later = rows(beliefs, np.s_[:-1]), rows(transitions, np.s_[1:])
-    backward = jax.vmap(Conditional.revert)(later, earlier)[1]
-    chain = Chain(rows(beliefs, -1), rows(backward, np.s_[::-1]))
+    beliefs, backward, evidences = filtered
+    last = Normal(jnp.zeros_like(beliefs.mean[0]), jnp.eye(beliefs.mean.shape[1]))
+    white = Chain(last, jax.tree.map(lambda x: x[:0:-1], backward)).marginals()
+    shift = jnp.einsum("tij,tj->ti", beliefs.root, white.mean[::-1])
+    given_all = Normal(beliefs.mean + shift, beliefs.root @ white.root[::-1])
     total = evidences.sum()
 
     def marginals(t: Array, belief: Normal) -> Marginals:
@@ -74,7 +71,7 @@ def _smoothed(view: Program, ts: Array, filtered: extended.Filtered) -> Estimate
             mean, jax.tree.map(lambda x: safe_sqrt((x**2).sum(0)), columns)
         )
 
-    smoothed = jax.vmap(marginals)(ts, rows(chain.marginals(), np.s_[::-1]))
+    smoothed = jax.vmap(marginals)(ts, given_all)
     so_far = jax.vmap(marginals)(ts, beliefs)
     return Estimate(
         ts,

@@ -21,28 +21,34 @@ class Filtered(NamedTuple):
     """One row for each data time."""
 
     beliefs: Normal
-    transitions: Conditional  # from the time before
+    # For a state that is mean + root @ w, the w of the time before, given this one's.
+    backward: Conditional | None
     evidences: Array  # the log-density of each row, given those before
 
 
-@jax.jit
+@jax.jit(static_argnames="for_smoothing")
 def run(
-    system: System, steps: Steps, values: Array, noise: Spread | Family
+    system: System,
+    steps: Steps,
+    values: Array,
+    noise: Spread | Family,
+    for_smoothing: bool = False,
 ) -> Filtered:
     """Over `values` in the order of time."""
     ts, missing = system.times.knots[1:].astype(values.dtype), jnp.isnan(values)
-    order = system.times.order
+    order, size = system.times.order, system.size
 
     def update(k: Array, belief: Normal) -> tuple[Normal, Array, Array]:
-        # Where nothing was measured, `observe` need not have a derivative.
-        x = jnp.where(missing[k].all(), lax.stop_gradient(belief.mean), belief.mean)
-        predicted = system.observe(ts[k], x)
-        sensors = jax.jacfwd(system.observe, 1)(ts[k], x)
-        sensors = jnp.where(missing[k][:, None], 0, sensors)
+        def observe(x: Array) -> Array:
+            # Where nothing was measured, `observe` need not have a derivative.
+            x = jnp.where(missing[k].all(), lax.stop_gradient(x), x)
+            return system.observe(ts[k], x[:size])
+
+        predicted = observe(belief.mean)
+        sensors = jnp.where(missing[k][:, None], 0, jax.jacfwd(observe)(belief.mean))
         if isinstance(noise, Family):
-            return *_tilt(
-                belief, predicted, sensors, noise, order[k], values[k]
-            ), predicted
+            inputs = predicted, sensors, noise, order[k], values[k]
+            return *_tilt(belief, *inputs), predicted
         shared, std = noise.shared_root(values.shape[1]), noise.by_time(missing)[k]
         root, gain = kalman.update(belief.root, sensors, shared, std, missing[k])
         surprise = jnp.where(missing[k], 0, values[k] - predicted)
@@ -51,16 +57,21 @@ def run(
 
     def step(belief: Normal, k: Array) -> tuple[Normal, tuple[Filtered, Array]]:
         mean, matrix, added, error, known = steps(k, belief.mean)
-        added = jnp.hstack([added, error])
-        transition = Conditional(matrix, mean - matrix @ belief.mean, added)
-        forecast = Normal(mean, jnp.hstack([matrix @ belief.root, added]))
-        belief, evidence, predicted = update(k, forecast)
+        root, backward = jnp.hstack([matrix @ belief.root, added, error]), None
+        if for_smoothing:
+            # Carrying w along spares inverting dynamics that may forget their past.
+            mean = jnp.pad(mean, (0, size))
+            root = jnp.vstack([root, jnp.eye(size, root.shape[1], dtype=root.dtype)])
+        (mean, root), evidence, predicted = update(k, Normal(mean, root))
+        if for_smoothing:
+            root = triangularise(root, size)
+            backward = Conditional(root[size:, :size], mean[size:], root[size:, size:])
+        belief = Normal(mean[:size], root[:size, :size])
         evidence = jnp.where(known, evidence, -jnp.inf)
-        return belief, (Filtered(belief, transition, evidence), predicted)
+        return belief, (Filtered(belief, backward, evidence), predicted)
 
-    start = (system.start or Spread(jnp.zeros((), values.dtype))).root(system.size)
-    first = Normal(system.mean, start)
-    rows, predicted = lax.scan(step, first, jnp.arange(len(ts)))[1]
+    start = (system.start or Spread(jnp.zeros((), values.dtype))).root(size)
+    rows, predicted = lax.scan(step, Normal(system.mean, start), jnp.arange(len(ts)))[1]
     if isinstance(noise, Family):
         checked = _checked_by_row(rows.evidences, noise, predicted, values, order)
         return rows._replace(evidences=checked)

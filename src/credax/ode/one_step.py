@@ -87,7 +87,9 @@ def integrate(
     reach_each = thrifty(reach, problem, how, len(targets))
     last, (mean, gap) = jax.lax.scan(reach_each, _start(problem, direction), targets)
     rounding = 1000 * jnp.finfo(mean.dtype).eps * abs(last.fine).max()
-    widest = PARTED * leniency * (last.high - last.low) + rounding
+    widest = (
+        PARTED * leniency * (last.high - last.low + fixed.tolerance.atol) + rounding
+    )
     holds = _is_sound(fixed, last) & (abs(gap) <= widest[None]).all()
     holds &= jnp.isfinite(targets).all()
     return jnp.where(holds, mean, 0), jnp.where(holds, gap, 0), holds
@@ -226,8 +228,11 @@ def _adapt(
     peak = jnp.maximum(abs(twins.low), abs(twins.high))
     scale = jnp.maximum(abs(twins.fine), abs(fine.y)) + abs(fine.y - twins.fine)
     # One that rises from zero as a power of time has no scale of its own yet.
-    scale += jnp.where(peak > 0, 1e-9 * peak, 1e-3 * scale.max())
-    allowed = SLACK * (leniency * rtol * scale + atol) + jnp.finfo(size.dtype).tiny
+    scale += jnp.where(peak > 0, 0, 1e-3 * scale.max())
+    # One that keeps its sign may be seen through a logarithm, or recover from a dip.
+    limits = jnp.finfo(size.dtype)
+    scale += peak * jnp.where(twins.low * twins.high < 0, 1e-9, limits.eps**5)
+    allowed = SLACK * (leniency * rtol * scale + atol) + limits.tiny / limits.eps
     halves = jnp.maximum(abs(halfway.error), abs(fine.error))
     errors = jnp.maximum(abs(coarse.error), 16 * halves) / allowed
     errors = jnp.where(jnp.isfinite(errors + coarse.y + fine.y), errors, jnp.inf)

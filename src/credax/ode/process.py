@@ -56,8 +56,15 @@ def advance(
     nothing = None if process is None else jnp.zeros((size, size), x.dtype)
     start = x, jnp.eye(size, dtype=x.dtype), nothing
     start = _mapped(lambda x: system.consistent(now, x), start)
+    rtol = problem.tolerance.rtol
+    faint = (
+        None
+        if process is None
+        else 1e-3 * rtol * abs(process * (span[1] - span[0])).max()
+    )
     options = Options(
-        rtol=problem.tolerance.rtol,
+        rtol=rtol,
+        atol=jax.lax.stop_gradient((0.0, rtol, faint)),
         dt=problem.dt,
         events=_events(problem, span, is_first, process is not None),
         throw=False,
