@@ -28,7 +28,7 @@ from harness import seconds
 from inference_peers import diffrax_path
 from inference_problems import EXACT, data_folder, lotka_volterra, whole_state
 
-WARM_UP, ROUNDS = 1000, 40  # each later round has as many draws as the warm-up
+WARM_UP, ROUNDS = 1000, 20  # each later round has as many draws as the warm-up
 # A fixed grid is the quickest of these on which the log-likelihood is within
 # GRID_ERROR of the exact one at each of GRID_DRAWS draws from the posterior. That is the
 # coarsest, unless credax finds it too coarse to trust and solves again adaptively.
@@ -143,7 +143,7 @@ class Chain:
             state = kernel.sample(state, (), {})
             return state, (state.z, state.num_steps)
 
-        state = kernel.init(jax.random.key(0), WARM_UP)
+        state = jax.jit(partial(kernel.init, num_warmup=WARM_UP))(jax.random.key(0))
         scan = jax.jit(lambda state: jax.lax.scan(step, state, length=WARM_UP))
         self.run = scan.lower(state).compile()
         self.constrain = jax.jit(jax.vmap(kernel.postprocess_fn((), {})))

@@ -5,6 +5,7 @@ diffusion. Only the first entry of each state is measured.
 """
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import diffrax
@@ -91,7 +92,10 @@ def successes(experiment, bounds):
     counts = {}
     for name, fitter in FITTERS.items():
         fit, start = fitter(experiment, values, bounds), time.perf_counter()
-        heights = np.array([height(fit(guess)) for guess in guesses])
+        first = fit(guesses[0])  # compiles
+        with ThreadPoolExecutor(2) as pool:
+            fits = [first, *pool.map(fit, guesses[1:])]
+        heights = np.array([height(args) for args in fits])
         counts[name] = np.sum(heights > optimum - SLACK)
         used = time.perf_counter() - start
         print(
