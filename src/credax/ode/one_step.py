@@ -20,6 +20,7 @@ from credax.ode.problem import Problem
 from credax.ode.segment import Segment
 from credax.ode.stepper import choose
 from credax.tracing.derivatives import Pass
+from credax.tracing.program import equations
 
 # Twins that are this share of a component's range apart no longer tell the error.
 PARTED = 0.3
@@ -27,6 +28,7 @@ PARTED = 0.3
 SLACK = 4
 # Steps that stiffness or noise holds back, before another solver is the cheaper one.
 PATIENCE = 100
+LONGEST_UNROLLED = 50  # operations in the field
 
 
 class Twins(NamedTuple):
@@ -157,7 +159,8 @@ def _including(twins: Twins, y: Array) -> Twins:
 def _step(problem: Problem, twins: Twins, t: Array, y: Array, size: Array) -> Stepped:
     segment, system = twins.segment, problem.system
     system = system if segment is None else segment.confine(system)
-    return dormand_prince.step(system, t, y, size)
+    length = sum(1 for _ in equations(system.field.recipe.jaxpr))
+    return dormand_prince.step(system, t, y, size, unroll=length <= LONGEST_UNROLLED)
 
 
 def _steps(problem: Problem, twins: Twins, size: Array) -> tuple[Stepped, ...]:
