@@ -72,6 +72,25 @@ def test_guesses_and_estimates_may_lie_on_bounds():
     assert str(fit).splitlines()[4].endswith("on its upper bound")
 
 
+def test_an_estimate_may_lie_at_the_open_end_of_a_prior():
+    fit = fit_ramp(values=-RAMP, prior={"slope": dist.HalfNormal(1)})
+    np.testing.assert_allclose(fit.args["level"], -RAMP.mean(), 1e-4)
+    assert str(fit).splitlines()[4].endswith("on its lower bound")
+
+
+def test_a_nonlinear_fit_recovers_from_a_guess_that_blows_up():
+    def exact(ts, rate):
+        return 1 / (1 - rate * ts)
+
+    values = exact(TS, -0.5) + 0.02 * NOISE
+    (best,), cov = curve_fit(exact, TS, values, [-0.5], 0.02, absolute_sigma=True)
+    fit = cx.fit(
+        lambda t, y, rate: rate * y**2, 1, cx.Observations(TS, values, 0.02), 2
+    )
+    np.testing.assert_allclose(fit.args, best, 1e-4)
+    np.testing.assert_allclose(fit.std, cov[0, 0] ** 0.5, 0.02)
+
+
 def test_stacked_subjects_share_a_poisson_rate():
     counts = [[3, 5, 4, 9], [6, 2]]
 
@@ -128,7 +147,7 @@ def search(cost, guess):
     guess = np.array(guess, float)
     box = Box(-np.inf + guess, np.inf + guess, np.where(guess, abs(guess), 1))
     point = minimise(cost, guess, box, 1e-8, 40).point
-    return point, np.sqrt(np.diag(covariance(cost, point, box)))
+    return point, np.sqrt(np.diag(covariance(cost, point, box)[0]))
 
 
 @pytest.mark.parametrize("guess", [[1, 5, 0, 1], [0, 0, 0, 0]])
@@ -144,8 +163,17 @@ def test_a_product_and_an_unused_number_are_not_identified(guess, std):
     np.testing.assert_allclose(stds, [np.inf, np.inf, 0.5, np.inf], 1e-6)
 
 
+def test_a_ridge_that_ends_on_a_bound_is_not_identified():
+    def cost(x):
+        return (x.sum() - 1) ** 2 / 2, np.full(2, x.sum() - 1)
+
+    box = Box(np.zeros(2), np.full(2, np.inf), np.ones(2))
+    cov = covariance(cost, np.array([0, 1 + 1e-9]), box)[0]
+    assert np.isinf(np.diag(cov)).all()
+
+
 def test_a_failed_fit_says_why():
-    with pytest.raises(ValueError, match="cannot start.*positive `noise_std`"):
+    with pytest.raises(ValueError, match=r"cannot start.*positive `noise_std`"):
         fit_ramp({"noise": 0}, bounds=({"noise": 0}, {"noise": 0}))
     # Data on a line let the noise fall, and the likelihood rise, without end.
     with pytest.raises(RuntimeError, match="still rises"):

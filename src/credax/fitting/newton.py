@@ -19,10 +19,9 @@ class Box(NamedTuple):
     typical: np.ndarray  # a positive size for each number
 
     def holds(self, point: np.ndarray, slope: np.ndarray) -> np.ndarray:
-        """Which numbers are pressed against a bound."""
-        return ((point <= self.low) & (slope >= 0)) | (
-            (point >= self.high) & (slope <= 0)
-        )
+        """Which numbers have nothing to gain before a bound stops them."""
+        room = np.where(slope > 0, point - self.low, self.high - point)
+        return (slope != 0) & (room < 1e-6 / np.maximum(abs(slope), 1e-300))
 
 
 class Minimum(NamedTuple):
@@ -95,9 +94,10 @@ def minimise(
         shortfall = np.sum((slope[moving] @ inner) ** 2) / 2
         low = np.maximum(box.low, point - REACH * size)
         near = Box(low, np.minimum(box.high, point + REACH * size), size)
+        new = point
         if shortfall > tolerance:
             new = _descend(cost, point, basis, near, shortfall, tolerance)
-        else:
+        if value - cost(new)[0] < tolerance:
             new = _off_saddle(cost, point, bends * np.outer(moving, moving), near)
         if value - cost(new)[0] < tolerance:
             break
@@ -147,6 +147,8 @@ def _descend(
         point = start + basis @ np.nan_to_num(z)
         point = np.where(point < box.low + snap, box.low, point)
         point = np.where(point > box.high - snap, box.high, point)
+        if cost(point)[0] == np.inf:  # a bound may be open, as a half-normal prior's is
+            point = np.clip(point, box.low + snap, box.high - snap)
         value, slope = cost(point)
         best = (value, point) if value < best[0] else best
         return (value - first) / unit, slope @ basis / unit
@@ -163,14 +165,20 @@ def _descend(
     return best[1]
 
 
-def covariance(cost: Cost, point: np.ndarray, box: Box) -> np.ndarray:
-    """The inverse Hessian. A number that it does not pin down has infinite variance."""
+def covariance(
+    cost: Cost, point: np.ndarray, box: Box
+) -> tuple[np.ndarray, np.ndarray]:
+    """The inverse Hessian, and which numbers press against a bound.
+
+    A number that the Hessian does not pin down has infinite variance.
+    """
     slope = cost(point)[1]
-    moving = ~box.holds(point, slope)
     first, steps = hessian(cost, point, box, central=2.0)
     scale = np.sqrt(abs(np.diag(first)))
     scale = np.where(scale > 0, scale, 1 / steps)
     first = first / np.outer(scale, scale)
+    # A level ridge may end on a bound, and is then no better known.
+    moving = ~box.holds(point, slope) | (abs(slope / scale) < 0.01)
     # Along a curved ridge, curvature comes only from missing its crest. So a second
     # Hessian, a Newton step on and by shorter differences, shows what to believe.
     newton = np.zeros_like(point)
@@ -183,8 +191,10 @@ def covariance(cost: Cost, point: np.ndarray, box: Box) -> np.ndarray:
     def inverted(kept: np.ndarray) -> np.ndarray:
         part = np.ix_(kept, kept)
         bend, axes = np.linalg.eigh((second + second.T)[part] / 2)
-        error = np.linalg.norm((second - first.T)[part] @ axes, axis=0)
-        doubt = np.maximum(4 * error, _nudge() ** 4)
+        error = np.linalg.norm(axes.T @ (second - first)[part], axis=1)
+        doubt = np.maximum(
+            4 * error, max(100 * jnp.finfo(jnp.result_type(float)).eps, 1e-10)
+        )
         is_firm = bend > doubt
         firm = axes[:, is_firm] / bend[is_firm] @ axes[:, is_firm].T
         loose = (axes**2 / np.minimum(doubt, 1e-3))[:, ~is_firm].sum(axis=1)
@@ -198,4 +208,4 @@ def covariance(cost: Cost, point: np.ndarray, box: Box) -> np.ndarray:
 
     cov = inverted(np.ones_like(moving))
     # On a bound, a minimum need not curve upwards.
-    return cov if np.isfinite(cov).all() else inverted(moving)
+    return cov if np.isfinite(cov).all() else inverted(moving), ~moving

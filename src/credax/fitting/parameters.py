@@ -100,7 +100,7 @@ class Parameters:
 
     def log_prior(self, point: Array) -> Array:
         vector = self.whole(point)
-        terms = (x.log_prob(vector[places]).sum() for places, x in self._priors)
+        terms = (jnp.sum(x.log_prob(vector[places])) for places, x in self._priors)
         return sum(terms, jnp.zeros((), point.dtype))
 
 

@@ -1,8 +1,10 @@
 """What a fit minimises, compiled: the exact cost, and looser ones with fewer optima."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -35,6 +37,8 @@ PREFIXES = (0.125, 0.25, 0.5)
 
 
 class Posterior:
+    """A model, its data and its priors, as functions of the free numbers."""
+
     def __init__(
         self, f: Any, y0: Any, data: Any, parameters: Parameters, keywords: Any
     ) -> None:
@@ -46,13 +50,15 @@ class Posterior:
         first = _of(data, args)
         if isinstance(first, Observations) and first.ts.ndim > 1:
             first = jax.tree.map(lambda x: x[0], first)
-        self._first = self._pose(args, first)
+        with _naming_integers():
+            self._first = self._pose(args, first)
         in_time_order(*self._first)
         system = self._first.system
         self._is_filtered = not system.is_one_path() and system.affine is None
         self._can_filter = system.size <= LARGEST_FILTER and self._suits_filter(
             args, first
         )
+        self._ranges: np.ndarray | None = None
         self._by_prefix = not self._can_filter and system.is_one_path()
 
     def cost(self, point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -61,21 +67,23 @@ class Posterior:
     def log_likelihood(self, point: np.ndarray) -> float:
         return float(self._evaluate(point)[2][0])
 
-    def loosened(self, point: Callable[[], np.ndarray]) -> Iterator[Cost]:
-        """Ever tighter costs, each scaled for the `point` that the last has led to."""
-        if self._by_prefix:
-            for share in PREFIXES:
-                yield lambda x, share=share: self._call(self._plain, x, share)[:2]
+    def stages(self) -> list[float]:
+        """A share for each looser cost: of the unknowns' ranges, or else of the data."""
         if not self._can_filter:
-            return
-        count = np.count_nonzero(self._first.system.times.steps)
-        ranges, share = self._measured_ranges(), LOOSEST
-        ranges = self._ranges(point(), ranges, share)
-        while share * count**0.5 > TIGHTEST:
-            ranges = self._ranges(point(), ranges, share)
-            stds = share * ranges
-            yield lambda x, stds=stds: self._call(self._filtered, x, stds)[:2]
-            share /= COOLING
+            return list(PREFIXES) if self._by_prefix else []
+        root = np.count_nonzero(self._first.system.times.steps) ** 0.5
+        shares = (LOOSEST / COOLING**stage for stage in itertools.count())
+        return list(itertools.takewhile(lambda x: x * root > TIGHTEST, shares))
+
+    def loosened(self, share: float, point: np.ndarray) -> Cost:
+        """The cost of the next stage, which starts from `point`."""
+        if self._by_prefix:
+            return lambda x: self._call(self._plain, x, share)[:2]
+        if self._ranges is None:
+            self._ranges = self._followed(point, self._measured_ranges(), share)
+        self._ranges = self._followed(point, self._ranges, share)
+        stds = share * self._ranges
+        return lambda x: self._call(self._filtered, x, stds)[:2]
 
     def why_impossible(self) -> str:
         """The cause and the cure, if the guess has no density."""
@@ -106,8 +114,8 @@ class Posterior:
             each = np.ma.masked_invalid(ranges[:, None] / sensors)
         return np.ma.masked_equal(each, 0).min(axis=0).filled(0)
 
-    def _ranges(self, point: np.ndarray, old: np.ndarray, share: float) -> np.ndarray:
-        """Of the unknowns, along a path that the data hold back from blowing up."""
+    def _followed(self, point: np.ndarray, old: np.ndarray, share: float) -> np.ndarray:
+        """The unknowns' ranges, along a path that the data hold back from blowing up."""
         means = np.asarray(self._call(self._filtered, point, share * old)[2][1])
         means = np.ma.masked_invalid(means.reshape(-1, len(old)))
         with np.errstate(all="ignore"):
@@ -177,15 +185,8 @@ class Posterior:
             )
 
         both = jax.value_and_grad(cost, has_aux=True)
-        try:
-            program = trace(both, _typed(self._guess), _typed(setting))
-        except (TypeError, IndexError) as error:
-            error.add_note(
-                "Every number in `guess` is fitted as a traced float, integers too. Keep "
-                "sizes and indices out of it, or fix them by equal `bounds`."
-            )
-            raise
-        return jax.device_put(program)
+        with _naming_integers():
+            return jax.device_put(trace(both, _typed(self._guess), _typed(setting)))
 
     def _pose(self, args: Any, data: Observations, by_row: bool = False) -> Posed:
         keywords: Any = {
@@ -215,7 +216,20 @@ def _mixes_values(noise: Family, values: Array) -> Array:
     kept = np.stack([half, ~half])
     moved = jax.vmap(noise.log_probs, (0, None))(np.where(kept, old, new), values)
     before = noise.log_probs(old, values)[None]
-    return (kept & (abs(moved - before) > 1e-4 * (1 + abs(before)))).any()
+    return jnp.any(kept & (abs(moved - before) > 1e-4 * (1 + abs(before))))
+
+
+@contextlib.contextmanager
+def _naming_integers() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, IndexError) as error:
+        if "integer" in str(error):
+            error.add_note(
+                "Integers in `guess` are fitted as floats. Keep sizes and indices out of "
+                "it, or fix them by equal `bounds`."
+            )
+        raise
 
 
 def _of(given: Any, args: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import PyTree
 
-from credax.fitting.newton import Box, Minimum, covariance, minimise
+from credax.fitting.newton import Box, covariance, minimise
 from credax.fitting.parameters import Parameters
 from credax.fitting.posterior import Cost, Posterior
 from credax.fitting.summary import Fit
@@ -15,7 +15,7 @@ from credax.infer import Observations
 
 # What is left to gain in log-density: at a loose stage, at the end, and at worst.
 ROUGH, FINE, ACCEPTABLE = 1e-2, 1e-8, 1e-2
-ROUNDS = 40
+ROUNDS, STAGE_ROUNDS = 40, 4
 # While tempering, a number strays from its guess by a factor of about e to this power.
 LEASH = 2.0
 
@@ -72,14 +72,15 @@ def fit(
     starts = [start, inside] if inward.any() else [start]
     if temper:
         starts.append(_tempered(posterior, inside, box))
-    best = min((minimise(cost, x, box, FINE, ROUNDS) for x in starts), key=_height)
+    ends = [minimise(cost, x, box, FINE, ROUNDS) for x in starts]
+    best = min(ends, key=lambda end: end.value)
     if best.value == np.inf:
         raise ValueError(
             f"The fit cannot start from `guess`: {posterior.why_impossible()}"
         )
 
-    cov = np.zeros(2 * free.shape)
-    cov[np.ix_(free, free)] = covariance(cost, best.point, box)
+    cov, pressed = np.zeros(2 * free.shape), np.zeros_like(free)
+    cov[np.ix_(free, free)], pressed[free] = covariance(cost, best.point, box)
     result = Fit(
         parameters.args(best.point),
         parameters.tree(np.sqrt(np.diag(cov))),
@@ -89,6 +90,7 @@ def fit(
         bool(best.shortfall < ACCEPTABLE),
         parameters.whole(best.point),
         (parameters.low, parameters.high),
+        pressed,
     )
     if throw and not result.converged:
         raise RuntimeError(
@@ -100,16 +102,11 @@ def fit(
     return result
 
 
-def _height(minimum: Minimum) -> float:
-    return minimum.value
-
-
 def _tempered(posterior: Posterior, guess: np.ndarray, box: Box) -> np.ndarray:
     point = guess
-    for cost in posterior.loosened(lambda: point):
-        point = minimise(
-            _remembered(_leashed(cost, guess, box)), point, box, ROUGH, 4
-        ).point
+    for share in posterior.stages():
+        cost = _remembered(_leashed(posterior.loosened(share, point), guess, box))
+        point = minimise(cost, point, box, ROUGH, STAGE_ROUNDS).point
     return point
 
 
@@ -121,7 +118,7 @@ def _leashed(cost: Cost, guess: np.ndarray, box: Box) -> Cost:
         value, slope = cost(point)
         strayed = (np.arcsinh(point / knee) - np.arcsinh(guess / knee)) / LEASH
         pull = strayed / (LEASH * np.hypot(point, knee))
-        return value + strayed @ strayed / 2, slope + pull
+        return value + float(strayed @ strayed) / 2, slope + pull
 
     return leashed
 

@@ -29,6 +29,7 @@ class Fit:
     converged: bool
     _values: np.ndarray
     _bounds: tuple[np.ndarray, np.ndarray]
+    _pressed: np.ndarray  # against a bound, which may be open
 
     def summary(self, level: float = 0.95) -> str:
         """A table of estimates, standard errors and intervals, cut off at the bounds."""
@@ -37,12 +38,13 @@ class Fit:
         tails = [f"{50 * (1 + sign * level):g}%" for sign in (-1, 1)]
         rows = [["", "estimate", "std error", *tails, ""]]
         stds, width = np.sqrt(np.diag(self.cov)), ndtri((1 + level) / 2)
-        for name, x, std, low, high in zip(
-            self.names, self._values, stds, *self._bounds, strict=True
+        for name, x, std, low, high, is_pressed in zip(
+            self.names, self._values, stds, *self._bounds, self._pressed, strict=True
         ):
             ends = max(low, x - width * std), min(high, x + width * std)
             first, *others = (f"{y:.{_digits(x, std)}g}" for y in (x, *ends))
-            rows.append([name, first, f"{std:.2g}", *others, _note(x, std, low, high)])
+            note = _note(x, std, low, high, is_pressed)
+            rows.append([name, first, f"{std:.2g}", *others, note])
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = [
             "  ".join(
@@ -62,9 +64,9 @@ def _digits(x: float, std: float) -> int:
     return int(np.clip(np.log10(abs(x) / std) + 3, 4, 15)) if 0 < std < abs(x) else 4
 
 
-def _note(x: float, std: float, low: float, high: float) -> str:
+def _note(x: float, std: float, low: float, high: float, is_pressed: bool) -> str:
     if low == high:
         return "fixed"
-    if x in (low, high):
-        return f"on its {'lower' if x == low else 'upper'} bound"
+    if is_pressed or x in (low, high):
+        return f"on its {'lower' if x - low < high - x else 'upper'} bound"
     return "not identified" if std == np.inf else ""
