@@ -82,6 +82,28 @@ def test_doses_move_only_the_mean_of_a_linear_model():
     assert_allclose(estimate.log_likelihood, expected, rtol=1e-5)
 
 
+def test_a_linear_model_takes_doses_exactly_and_differentiates_their_times():
+    data = cx.Observations(TS, VALUES, 0.1)
+
+    def ours(p):
+        doses = cx.Dose(jnp.array([-1, 0.1 + 0.2 + 0.2, p[1], 9]), np.arange(1.0, 5))
+        return cx.log_likelihood(
+            lambda t, y, k: -k * y, 0, data, p[0], t0=0, events=doses
+        )
+
+    def exact(p):
+        second = jnp.where(p[1] < TS, 3 * jnp.exp(p[0] * (p[1] - TS)), 0)
+        mean = 2 * jnp.exp(p[0] * (0.5 - TS)) + second
+        return jax.scipy.stats.norm.logpdf(VALUES[SEEN], mean[SEEN], 0.1).sum()
+
+    at = np.array([2.0, 1.2])
+    found, expected = (
+        jax.jit(jax.value_and_grad(ours))(at),
+        jax.value_and_grad(exact)(at),
+    )
+    assert_allclose(np.hstack(found), np.hstack(expected), rtol=1e-12)
+
+
 def test_a_gaussian_start_through_a_bounce_and_a_dose():
     ts, std = np.array([0.5, 1.0, 2.0, 2.5]), 1e-4
 

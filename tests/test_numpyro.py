@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, NUTS, Predictive, init_to_value
@@ -115,6 +116,21 @@ def test_the_linearised_likelihood_against_the_latent_route():
         assert (abs(centre[order] - mean) < 0.15 * std).all()
         spread = np.sqrt(weights @ (draws[site] - centre[None]) ** 2)
         assert_allclose(spread[order], std, rtol=0.08)
+
+
+def test_a_tables_columns_and_dates_carry_over_to_the_distribution():
+    days = pd.to_datetime(["2024-01-03", "2024-01-02"])
+    table = pd.DataFrame({"z": [2.0, 2.5], "a": [0.1, NAN]}, days)
+    data = cx.Observations.from_pandas(table, time_unit="day")
+    path = cx.Trajectory(
+        lambda t, y, _: {"a": -y["a"], "z": 0 * y["z"]},
+        {"a": 1, "z": 2},
+        data,
+        noise_std={"a": 0.1, "z": 0.5},
+        t0="2024-01-01",
+    )
+    expected = stats.norm.logpdf([2, 2.5, 0.1], [2, 2, np.exp(-2)], [0.5, 0.5, 0.1])
+    assert_allclose(path.log_prob(data.values), expected.sum())
 
 
 def test_data_of_the_wrong_shape_for_a_batch_are_refused():

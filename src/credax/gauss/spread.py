@@ -1,7 +1,7 @@
 """The covariance of a start, of process noise or of measurement noise."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -48,7 +48,7 @@ class Spread(NamedTuple):
         if all(spread.cov is None for spread, _ in parts):
             return Spread(std.astype(dtype))
         blocks = [np.zeros((n, n)) if x.cov is None else x.cov for x, n in parts]
-        linalg = jax.scipy.linalg if is_traced(blocks) else scipy.linalg
+        linalg: Any = jax.scipy.linalg if is_traced(blocks) else scipy.linalg
         return Spread(std.astype(dtype), linalg.block_diag(*blocks).astype(dtype))
 
     def select(self, index: np.ndarray) -> "Spread":

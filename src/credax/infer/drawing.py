@@ -24,7 +24,7 @@ def random_path(system: System, normals: Normals) -> Array:
         return _wander(Steps.of(system), start, noise)
     system = dataclasses.replace(system, mean=start)
     if system.problem is None:
-        return system.linear().path()
+        return system.path().mean
     return _with_error(system, normals("error", ()))
 
 
@@ -40,6 +40,7 @@ def _wander(steps: Steps, start: Array, noise: Array) -> Array:
         k, white = inputs
         new = steps(k, x)
         x = new.mean + jnp.hstack([new.noise, new.error[:, :1]]) @ white
-        return (jnp.where(new.known, x, jnp.nan),) * 2
+        x = jnp.where(new.known, x, jnp.nan)
+        return x, x
 
     return lax.scan(step, start, (jnp.arange(len(noise)), noise))[1]

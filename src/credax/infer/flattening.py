@@ -15,11 +15,12 @@ from credax.gauss import Gaussian
 from credax.gauss.checks import Numbers, as_real_tree, is_list_of_numbers, is_traced
 from credax.gauss.spread import Spread
 from credax.infer.dates import Clock
+from credax.infer.doses import Doses
 from credax.infer.inputs import Inputs, driven
 from credax.infer.structure import Affine, affine_field
 from credax.infer.system import System
 from credax.infer.times import Times
-from credax.ode.events import Dose, Jump
+from credax.ode.events import Dose, Jump, flat_amounts, listed
 from credax.ode.forms import SecondOrder
 from credax.ode.from_diffrax import as_field
 from credax.ode.inputs import OfState, as_state
@@ -128,11 +129,9 @@ def flatten(
         unknowns, places = model.restrict(state), model.places(state)
         spreads = [spread.select(places) for spread in spreads]
     if inputs.nodes:
-        spreads = _with_inputs(unknowns, *spreads, inputs, options)
+        spreads = _with_inputs(unknowns, spreads[0], spreads[1], inputs, options)
         state = unknowns = unknowns, inputs.zeros()
-        options = options._replace(
-            events=inputs.events(options.events or ()), atol=None
-        )
+        options = options._replace(events=inputs.events(options.events), atol=None)
         f, args = Partial(driven, f), inputs
     layout = Layout.of(unknowns)
     mean = layout.flatten(unknowns)
@@ -150,9 +149,10 @@ def flatten(
     affine = _affine(OfState(f, args, layout, "f"), example, options, is_known)
     is_exact = affine is not None and affine.forcing is not None
     problem = None if is_exact else _problem(f, state, times, args, options)
+    doses = _doses(options.events, layout) if is_exact else None
     observe = Partial(_flattened, sensors)
     system = System(
-        times, mean, start, process, observe, affine, problem, data_adaptive
+        times, mean, start, process, observe, affine, problem, doses, data_adaptive
     )
     return Flattened(system, sensors.recipe.outputs, view)
 
@@ -208,8 +208,7 @@ def _with_inputs(
 def _affine(
     field: OfState, example: tuple[Any, Any], options: Options, is_known: bool
 ) -> Affine | None:
-    events, size = options.events or (), len(example[1])
-    events = events if isinstance(events, list | tuple) else [events]
+    events, size = listed(options.events), len(example[1])
     only_add = all(
         isinstance(event, Dose) or (isinstance(event, Jump) and event.reset is None)
         for event in events
@@ -223,8 +222,19 @@ def _affine(
     is_plain = only_add and options.mass is None and not any(field.layout.is_complex)
     if not is_plain or (is_known and size > LARGEST_EXPONENTIAL):
         return None
-    has_doses = any(isinstance(event, Dose) for event in events)
-    return affine_field(trace(field, *example), size, has_doses, is_known)
+    return affine_field(trace(field, *example), size, is_known)
+
+
+def _doses(events: Any, layout: Layout) -> Doses | None:
+    doses = [event for event in listed(events) if isinstance(event, Dose)]
+    if not doses:
+        return None
+    xp = jnp if is_traced(doses) else np
+    rows = [(len(dose.times), flat_amounts(dose, layout)) for dose in doses]
+    amounts = xp.vstack([xp.broadcast_to(x, (count, x.shape[1])) for count, x in rows])
+    return Doses(
+        xp.hstack([x.times for x in doses]), amounts.astype(jnp.result_type(float))
+    )
 
 
 def _problem(

@@ -16,7 +16,7 @@ from jaxtyping import ArrayLike, PyTree
 
 from credax.gauss import Gaussian
 from credax.gauss.checks import Numbers, as_real, checked_std, is_traced
-from credax.ode.events import Dose, Event, Jump
+from credax.ode.events import Dose, Event, Jump, listed
 from credax.ode.inputs import like
 from credax.ode.layout import Layout
 
@@ -134,9 +134,7 @@ class Inputs(NamedTuple):
                 return Jump(event.times, reset)
             return Event(Partial(_given, event.condition), reset, event.direction)
 
-        return list(
-            map(paired, events if isinstance(events, list | tuple) else [events])
-        )
+        return list(map(paired, listed(events)))
 
 
 def driven(f: Callable, t: Array, pair: PyTree, inputs: Inputs) -> PyTree:

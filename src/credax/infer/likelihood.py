@@ -75,14 +75,23 @@ def posed(
     """`by_row` prepares for a filter even where the likelihood needs none."""
     if not isinstance(data, Observations):
         raise TypeError("`data` must be Observations(ts, values, noise_std=...).")
-    if data.ts.ndim > 1:
-        raise ValueError("`data` holds several subjects. Map over them with jax.vmap.")
-    flat = flatten(f, y0, data.ts, args, data.observe, data.clock, keywords)
+    ts = of_one_subject(data).ts
+    flat = flatten(f, y0, ts, args, data.observe, data.clock, keywords)
     values = flat_values(data.values, flat.observed)
     return flat, Posed(flat.system, values, flat_noise(data.noise, flat, by_row))
 
 
+def of_one_subject(data: Observations) -> Observations:
+    if data.ts.ndim > 1:
+        raise ValueError("The data hold several subjects. Map over them with jax.vmap.")
+    return data
+
+
 def flat_noise(noise: Any, flat: Flattened, by_row: bool = False) -> Spread | Family:
+    if noise is None:
+        raise ValueError(
+            "Give `noise_std` or `noise_cov`, where zero means exact data, or `noise`."
+        )
     if isinstance(noise, Spread):
         return noise
     count, by_row = (
@@ -122,7 +131,7 @@ def _log_density(system: System, values: Numbers, noise: Spread | Family) -> Arr
     if system.is_one_path():
         if system.problem is not None or isinstance(noise, Family):
             return guarded(one_path.log_likelihood, system, values, noise)
-        residuals = _residuals(system.observe, ts, system.linear().path(), values)
+        residuals = _residuals(system.observe, ts, system.path().mean, values)
         return regression.log_likelihood(residuals, noise, missing)
 
     is_linear = system.affine is not None and system.looseness is None
@@ -131,6 +140,8 @@ def _log_density(system: System, values: Numbers, noise: Spread | Family) -> Arr
         return guarded(extended.log_likelihood, system, Steps.of(system), values, noise)
     if system.problem is not None:
         targets, noise = _about_solution(system, values, noise)
+    elif system.doses is not None:
+        targets = _residuals(system.observe, ts, system.path().mean, values)
     else:
         origin = np.zeros((len(ts), system.size), system.mean.dtype)
         targets = _residuals(system.observe, ts, origin, values)

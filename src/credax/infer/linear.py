@@ -10,6 +10,7 @@ from jax import Array, lax
 from credax.gauss.checks import Numbers, is_traced
 from credax.gauss.spread import Spread
 from credax.infer import kalman, modes, regression
+from credax.infer.doses import Doses
 from credax.infer.exponential import transitions
 from credax.infer.staging import batch_max, hoisted
 from credax.infer.times import Times
@@ -34,6 +35,11 @@ class Linear(NamedTuple):
             return modes.path(self.modes, self.mean, self.forcing, self.times.elapsed)
         matrices, offsets, _, index = self.transitions(None)
         return _path(matrices, offsets, index, self.mean)
+
+    def dosed_path(self, doses: Doses) -> Array:
+        times, amounts, places = doses.among(self.times.knots)
+        matrices, offsets, _, index = self._replace(times=times).transitions(None)
+        return _rows(_path(matrices, offsets, index, self.mean, amounts), places)
 
     def log_likelihood(
         self, sensors: Numbers, targets: Numbers, noise: Spread, missing: Numbers
@@ -140,12 +146,19 @@ def _orthonormal(sensors: Numbers) -> bool:
 
 
 @hoisted
-def _path(matrices: Array, offsets: Array, index: Numbers, mean: Numbers) -> Array:
-    def step(x: Array, which: Array) -> tuple[Array, Array]:
-        x = matrices[which] @ x + offsets[which]
+def _path(
+    matrices: Array,
+    offsets: Array,
+    index: Numbers,
+    mean: Numbers,
+    doses: Array | None = None,
+) -> Array:
+    def step(x: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        x = matrices[row[0]] @ x + row[1]
         return x, x
 
-    return lax.scan(step, mean, index)[1]
+    added = offsets[index] if doses is None else offsets[index] + doses
+    return lax.scan(step, mean, (index, added))[1]
 
 
 @hoisted
@@ -166,5 +179,6 @@ def _residuals(targets: Numbers, sensors: Numbers, path: Array) -> Array:
 
 
 _product = hoisted(jnp.matmul)
+_rows = hoisted(lambda rows, index: rows[index])
 _column = hoisted(lambda vector: vector[:, None])
 _squeezed = hoisted(lambda columns: columns[..., 0])

@@ -21,8 +21,8 @@ from credax.infer.times import checked_times
 class Observations(eqx.Module):
     """Data: values[k] is a noisy measurement of observe(ts[k], y(ts[k]), args).
 
-    Give one of `noise_std`, `noise_cov` and `noise`. The object can be an argument of
-    `jit` and `vmap`.
+    Give one of `noise_std`, `noise_cov` and `noise`, unless a `Trajectory` will. The
+    object can be an argument of `jit` and `vmap`.
 
     Args:
         ts: The times, in any order: numbers, dates or durations. They may repeat.
@@ -43,7 +43,7 @@ class Observations(eqx.Module):
 
     ts: Numbers
     values: PyTree
-    noise: Spread | Callable[[PyTree], Any]
+    noise: Spread | Callable[[PyTree], Any] | None
     observe: Callable[[Any, PyTree, Any], PyTree] | None
     clock: Clock = eqx.field(static=True)
     names: tuple[Hashable, ...] | None = eqx.field(static=True)
@@ -282,12 +282,10 @@ def checked_values(values: PyTree, count: int) -> PyTree:
 
 def measurement_noise(
     std: PyTree, cov: ArrayLike | None, values: PyTree, noise: Any = None
-) -> Spread | Callable[[PyTree], Any]:
+) -> Spread | Callable[[PyTree], Any] | None:
     """The noise on data that have the shapes of `values`."""
     if std is None and cov is None and noise is None:
-        raise ValueError(
-            "Give `noise_std` or `noise_cov`, where zero means exact data, or `noise`."
-        )
+        return None
     if noise is not None:
         if std is not None or cov is not None:
             raise ValueError("Give only one of `noise_std`, `noise_cov` and `noise`.")

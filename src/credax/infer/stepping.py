@@ -14,7 +14,7 @@ from credax.tracing.pytree import pytree
 
 @pytree
 class Exact:
-    """Of an affine field, about a solved path if it is forced."""
+    """Of an affine field, about its path if it is forced."""
 
     matrices: Array
     offsets: Array
@@ -71,7 +71,7 @@ def _passage(system: System) -> Exact | Integrated:
     if system.affine is not None:
         linear = system.linear()
         matrices, offsets, covs, index = linear.transitions(linear.process)
-        forced = None if system.problem is None else _path(system)
+        forced = system.path() if system.is_forced() else None
         return Exact(matrices, offsets, _roots(covs), index, system.mean, forced)
     if system.size > MAX_LINEARISED:
         raise ValueError(
@@ -86,4 +86,3 @@ def _passage(system: System) -> Exact | Integrated:
 
 
 _roots = jax.jit(jax.vmap(covariance_root))
-_path = jax.jit(System.path)

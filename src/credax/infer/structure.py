@@ -23,15 +23,13 @@ class Affine(NamedTuple):
 
     drift: list[Term]
     modes: Modes | None
-    forcing: Numbers | None  # None if b changes with time, or there are doses
+    forcing: Numbers | None  # None if b changes with time
 
 
-def affine_field(
-    field: Flat, size: int, has_doses: bool, is_known: bool
-) -> Affine | None:
+def affine_field(field: Flat, size: int, is_known: bool) -> Affine | None:
     """None if it is not affine, or if the path `is_known` and has to be solved anyway."""
     dependence, drift = _linear_part(field, size)
-    is_forced = dependence.on_t or has_doses
+    is_forced = dependence.on_t
     if drift is None or (is_known and is_forced):
         return None
     origin = np.zeros(size, jnp.result_type(float))

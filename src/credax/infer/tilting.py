@@ -57,7 +57,12 @@ def tilted(log_prob: Callable[[Array], Array], mean: Array, std: Array) -> Tilte
         is_moving = (shift > 0.05) | (abs(spread / width - 1) > 0.05)
         return middle, spread, is_moving, count + 1
 
-    first = jnp.maximum(frozen[2], 0), jnp.ones_like(frozen[0]), jnp.array(True), 0
+    first = (
+        jnp.maximum(frozen[2], 0),
+        jnp.ones_like(frozen[0]),
+        jnp.array(True),
+        jnp.array(0),
+    )
     centre, width, *_ = jax.lax.while_loop(
         lambda carry: carry[2] & (carry[3] < _MOST_MOVES), move, first
     )

@@ -17,13 +17,15 @@ from credax.infer.dates import Clock
 from credax.infer.drawing import random_path
 from credax.infer.family import Family
 from credax.infer.flattening import Keywords, flatten
-from credax.infer.likelihood import along, flat_noise, log_density
+from credax.infer.likelihood import along, flat_noise, log_density, of_one_subject
 from credax.infer.observations import (
+    Observations,
     checked_values,
     flat_values,
     measurement_noise,
     row_shape,
 )
+from credax.infer.tables import in_column_order
 from credax.infer.times import checked_times
 
 
@@ -34,6 +36,9 @@ class Trajectory(Distribution):
     them flattened, in the order of `jax.flatten_util.ravel_pytree`. In `obs=`, NaN is
     missing. The arguments are those of `log_likelihood` and `Observations`. One that is
     built under `jax.vmap` is a batch, as a `numpyro.plate` needs.
+
+    `ts` may be an `Observations`. It then gives the times, `observe`, the order of the
+    columns, so that `obs=data.values` fits, and the noise unless that is given here.
     """
 
     pytree_data_fields = ("_system", "_noise", "_batch")
@@ -42,7 +47,7 @@ class Trajectory(Distribution):
         self,
         f: Callable[..., PyTree],
         y0: Any,
-        ts: ArrayLike,
+        ts: Any,
         args: Any = None,
         *,
         noise_std: PyTree | None = None,
@@ -54,17 +59,17 @@ class Trajectory(Distribution):
         validate_args: bool | None = None,
         **keywords: Unpack[Keywords],
     ) -> None:
-        clock = Clock.of(ts, time_unit, origin)
-        times = checked_times(clock.numbers(ts, "ts"))
-        flat = flatten(f, y0, times, args, observe, clock, keywords)
+        data = _like_data(ts, observe, time_unit, origin)
+        times = data.ts
+        flat = flatten(f, y0, times, args, data.observe, data.clock, keywords)
         values = jax.tree.map(
             lambda row: jax.ShapeDtypeStruct((len(times), *row.shape), row.dtype),
             flat.observed,
         )
         self._system = flat.system
-        self._noise = flat_noise(
-            measurement_noise(noise_std, noise_cov, values, noise), flat
-        )
+        noise_std = in_column_order(noise_std, data.names, "noise_std")
+        given = measurement_noise(noise_std, noise_cov, values, noise)
+        self._noise = flat_noise(data.noise if given is None else given, flat)
         # `vmap` adds its axes to every leaf, so this one's shape is the batch's.
         self._batch = np.zeros((), bool)
         shape = (len(times), *row_shape(flat.observed))
@@ -125,6 +130,19 @@ class Trajectory(Distribution):
     def _observed(self, path: Array) -> Array:
         times = self._system.times
         return times.unsort(along(self._system.observe, times.knots[1:], path))
+
+
+def _like_data(ts: Any, observe: Any, time_unit: Any, origin: Any) -> Observations:
+    if not isinstance(ts, Observations):
+        nothing = np.zeros(len(ts) if isinstance(ts, list | tuple) else np.size(ts))
+        return Observations(
+            ts, nothing, None, observe, time_unit=time_unit, origin=origin
+        )
+    if any(x is not None for x in (observe, time_unit, origin)):
+        raise ValueError(
+            "Give `observe`, `time_unit` and `origin` to the Observations."
+        )
+    return of_one_subject(ts)
 
 
 def latent_trajectory(

@@ -56,7 +56,7 @@ def step(
             return jax.lax.dynamic_update_index_in_dim(slopes, slope, k, 0), state
 
         square = np.array([np.pad(row, (0, 7 - len(row))) for row in _TABLEAU], y.dtype)
-        rows = np.arange(7), np.array(_NODES, y.dtype), square
+        rows: Any = np.arange(7), np.array(_NODES, y.dtype), square
         slopes, states = jax.lax.scan(stage, jnp.zeros((7, len(y)), y.dtype), rows)
     return Stepped(
         states[-1],

@@ -125,6 +125,10 @@ def _reset_if(now: Array, reset: Program, t: Array, y: Array) -> Array:
     return jnp.where(now, gated[0](*gated[1:]), y)
 
 
+def listed(events: Any) -> Sequence[Any]:
+    return events or () if isinstance(events, list | tuple | None) else [events]
+
+
 def agenda(
     events: Any, args: Any, layout: Layout, t0: Any, y0: Any, rows: int
 ) -> Agenda:
@@ -136,7 +140,7 @@ def agenda(
         return trace(OfState(function, args, layout, "reset"), t0, y0)
 
     timed, triggers = [], []
-    for event in events if isinstance(events, list | tuple) else [events]:
+    for event in listed(events):
         if isinstance(event, Event):
             condition = trace(
                 Partial(_scalar, OfState(event.condition, args, layout, "condition")),
@@ -145,7 +149,7 @@ def agenda(
             )
             triggers.append(Trigger(condition, reset(event.reset), event.direction))
         elif isinstance(event, Dose):
-            amounts = _flat_amounts(event, layout).astype(y0.dtype)
+            amounts = flat_amounts(event, layout).astype(y0.dtype)
             timed.append(Timed(event.times.astype(y0.dtype), amounts, None))
         elif isinstance(event, Jump):
             timed.append(Timed(event.times.astype(y0.dtype), None, reset(event.reset)))
@@ -174,7 +178,7 @@ def _as_times(times: Times) -> Array | np.ndarray:
     return given.reshape(-1)
 
 
-def _flat_amounts(dose: Dose, layout: Layout) -> Array:
+def flat_amounts(dose: Dose, layout: Layout) -> Array:
     leaves, structure = jax.tree.flatten(dose.amount)
     count = len(dose.times)
     if structure != layout.structure or any(
@@ -189,6 +193,6 @@ def _flat_amounts(dose: Dose, layout: Layout) -> Array:
     pairs = list(zip(leaves, layout.shapes, strict=True))
     if all(leaf.shape == shape for leaf, shape in pairs):
         return layout.flatten(leaves)[None]
-    return jax.vmap(layout.flatten)(
-        [jnp.broadcast_to(leaf, (count, *shape)) for leaf, shape in pairs]
-    )
+    xp = jnp if is_traced(leaves) else np
+    rows = [xp.broadcast_to(leaf, (count, *shape)) for leaf, shape in pairs]
+    return layout.flatten(rows, count)

@@ -30,12 +30,15 @@ class Layout:
             structure, shapes, tuple(leaf.dtype.kind == "c" for leaf in leaves)
         )
 
-    def flatten(self, state: PyTree) -> Any:
-        """Known numbers stay in NumPy, where this is quicker."""
+    def flatten(self, state: PyTree, *leading: int) -> Any:
+        """Known numbers stay in NumPy, where this is quicker. `leading` axes are kept."""
         parts = []
         for leaf, twice in zip(jax.tree.leaves(state), self.is_complex, strict=True):
             parts += [leaf.real, leaf.imag] if twice else [leaf]
-        return (jnp if is_traced(parts) else np).concatenate([p.ravel() for p in parts])
+        rows = [
+            part.reshape(*leading, -1) if leading else part.ravel() for part in parts
+        ]
+        return (jnp if is_traced(parts) else np).concatenate(rows, axis=-1)
 
     def unflatten(self, flat: Array) -> PyTree:
         """Axes before the last become leading axes of each leaf."""

@@ -261,5 +261,5 @@ def _adapt(
     enough = jnp.where(turned > 2.5 * moved, 1e3, 1e5)
     is_held = fixed.system.span - twins.t > enough * pace.proposal
     held = jnp.maximum(twins.held + jnp.where(is_held, 1, -1), 0).astype(jnp.int32)
-    tangent = slope and jnp.where(accepted, slope.y, twins.tangent)
+    tangent = slope and choose(accepted, slope.y, twins.tangent)
     return accepted, twins._replace(pace=pace, held=held, tangent=tangent)

@@ -71,8 +71,8 @@ def _filtered(inputs: tuple[Problem, Array], how: Pass) -> tuple[Path, Array]:
     known = is_known(problem, knots, ending)[1:]
     std = norm(reading.std, reading.rounding)
     mean = jnp.where(known[:, None], reading.mean[1:], problem.y0[None])
-    errors = (
+    shape, std = (
         jnp.where(known[:, None], one_step.error_on(problem, x[1:]), 0)
         for x in (reading.gap, std)
     )
-    return Path(mean, *errors, known), ~is_failure(ending.result)
+    return Path(mean, shape, std, known), ~is_failure(ending.result)

@@ -117,7 +117,7 @@ def pose(
         require_memory(
             2 * logged * len(flat), dtype, "The events", "Lower `max_events`."
         )
-        events = agenda(options.events or (), args, layout, t0, flat, logged)
+        events = agenda(options.events, args, layout, t0, flat, logged)
     limit = np.asarray(max_steps, np.int32)
     problem = Problem(
         system, flat, tolerance, dt, limit, stepper, options.progress, events
