@@ -156,6 +156,15 @@ def test_a_coarse_grid_widens_the_posterior_where_it_would_bias_it():
     assert ours < 2
 
 
+def test_precise_data_tighten_the_default_tolerance():
+    ts = np.arange(1.0, 6)
+    values = swing(3.0, ts) + 1e-8 * np.array([1, -1, 0.5, 2, 0])
+    data = cx.Observations(ts, values, 1e-8, angle)
+    expected = stats.norm.logpdf(values, swing(3.0, ts), 1e-8).sum()
+    found = cx.log_likelihood(pendulum, [1.5, 0], data, 3.0, t0=0)
+    assert_allclose(found, expected, atol=0.02)
+
+
 def test_derivatives_on_a_coarse_grid_against_finite_differences():
     ts = np.array([0.9, 2.0, 3.3, 5.0])
     data = cx.Observations(ts, swing(3.0, ts), 1e-3, angle)

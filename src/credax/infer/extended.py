@@ -36,7 +36,7 @@ def run(
 ) -> Filtered:
     """Over `values` in the order of time."""
     ts, missing = system.times.knots[1:].astype(values.dtype), jnp.isnan(values)
-    order, size = system.times.order, system.size
+    size = system.size
 
     def update(k: Array, belief: Normal) -> tuple[Normal, Array, Array]:
         def observe(x: Array) -> Array:
@@ -47,7 +47,7 @@ def run(
         predicted = observe(belief.mean)
         sensors = jnp.where(missing[k][:, None], 0, jax.jacfwd(observe)(belief.mean))
         if isinstance(noise, Family):
-            inputs = predicted, sensors, noise, order[k], values[k]
+            inputs = predicted, sensors, noise, k, values[k]
             return *_tilt(belief, *inputs), predicted
         shared, std = noise.shared_root(values.shape[1]), noise.by_time(missing)[k]
         root, gain = kalman.update(belief.root, sensors, shared, std, missing[k])
@@ -73,7 +73,7 @@ def run(
     start = (system.start or Spread(jnp.zeros((), values.dtype))).root(size)
     rows, predicted = lax.scan(step, Normal(system.mean, start), jnp.arange(len(ts)))[1]
     if isinstance(noise, Family):
-        checked = _checked_by_row(rows.evidences, noise, predicted, values, order)
+        checked = _checked_by_row(rows.evidences, noise, predicted, values)
         return rows._replace(evidences=checked)
     return rows
 
@@ -118,19 +118,18 @@ def _tilt(
 
 
 def _checked_by_row(
-    value: Array, family: Family, predicted: Array, values: Array, order: Array
+    value: Array, family: Family, predicted: Array, values: Array
 ) -> Array:
     """The filter would silently misread a `noise` that mixes times or sensors."""
     family, predicted, values = lax.stop_gradient((family, predicted, values))
-    unsorted = jnp.argsort(order)
-    whole = family.log_probs(predicted[unsorted], values[unsorted])[order]
+    whole = family.log_probs(predicted, values)
 
     def alone(row: Array, predicted: Array, values: Array) -> Array:
         spread = jnp.broadcast_to(predicted[:, None], 2 * predicted.shape)
         each = jax.vmap(family.row_log_probs, (None, 0, None))(row, spread, values)
         return jnp.diagonal(each)
 
-    apart = abs(jax.vmap(alone)(order, predicted, values) - whole)
+    apart = abs(jax.vmap(alone)(jnp.arange(len(values)), predicted, values) - whole)
     return eqx.error_if(
         value,
         (apart > 1e-2 * (1 + abs(whole))).any(),

@@ -1,5 +1,6 @@
 """Measurements that follow any NumPyro distribution."""
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import Any
@@ -22,11 +23,12 @@ from credax.tracing.pytree import pytree, static
 
 @pytree
 class Family:
-    """The user's `noise`, for flat rows in the user's order of times."""
+    """The user's `noise`, for flat rows."""
 
     whole: Program  # all predictions -> a distribution for each observed array
     row: Program | None  # the same for one time, which a filter needs
     shapes: tuple[tuple[int, ...], ...] = static()  # of each distribution's rows
+    order: Numbers | None = None  # the user's row for each row here, if they differ
 
     @staticmethod
     def of(noise: Callable, observed: PyTree, count: int, by_row: bool) -> "Family":
@@ -51,6 +53,10 @@ class Family:
                 "treat each value by itself. Use `noise_cov`, or cx.latent_trajectory."
             )
         return Family(whole, traced(1) if by_row else None, shapes)
+
+    def sorted_by(self, order: Numbers) -> "Family":
+        is_sorted = not is_traced(order) and (np.diff(order) > 0).all()
+        return dataclasses.replace(self, order=None if is_sorted else order)
 
     def check(self, values: Numbers) -> None:
         """Refuse known data that no parameter could explain."""
@@ -80,6 +86,9 @@ class Family:
 
     def log_probs(self, predicted: Array, values: Array) -> Array:
         """For each value. It is zero where missing, and NaN for an invalid prediction."""
+        if self.order is not None:
+            rows, own = jnp.argsort(self.order), dataclasses.replace(self, order=None)
+            return own.log_probs(predicted[rows], values[rows])[self.order]
         # The logarithm of a prediction of zero must not spoil the others' derivatives.
         is_idle = jnp.isnan(values) & (predicted == 0)
         parts = self.whole(jnp.where(is_idle, stop_gradient(predicted), predicted))
@@ -87,6 +96,7 @@ class Family:
 
     def row_log_probs(self, row: Array, predicted: Array, values: Array) -> Array:
         assert self.row is not None
+        row = row if self.order is None else self.order[row]
         each = map(_log_probs, self.row(predicted[None]), self._split(values[None]))
         # A distribution with a parameter for each time still has all its rows.
         return jnp.concatenate([x[jnp.minimum(row, len(x) - 1)] for x in each])

@@ -1,6 +1,5 @@
 """From what users give to a `System`."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict
 
@@ -16,6 +15,7 @@ from credax.gauss.checks import Numbers, as_real_tree, is_list_of_numbers, is_tr
 from credax.gauss.spread import Spread
 from credax.infer.dates import Clock
 from credax.infer.doses import Doses
+from credax.infer.effort import problem_for
 from credax.infer.inputs import Inputs, driven
 from credax.infer.structure import Affine, affine_field
 from credax.infer.system import System
@@ -26,8 +26,7 @@ from credax.ode.from_diffrax import as_field
 from credax.ode.inputs import OfState, as_state
 from credax.ode.layout import Layout
 from credax.ode.model import Model
-from credax.ode.pose import Options, pose
-from credax.ode.problem import Problem
+from credax.ode.pose import Options
 from credax.tracing.program import Program, trace
 from credax.tracing.pytree import pytree
 
@@ -35,8 +34,6 @@ from credax.tracing.pytree import pytree
 MAX_UNKNOWNS = 4096
 # or this many where one solve would do instead.
 LARGEST_EXPONENTIAL = 512
-# Fewer adaptive steps than this could miss a pulse.
-FEWEST_STEPS = 16
 
 
 class Keywords(TypedDict, total=False):
@@ -148,11 +145,21 @@ def flatten(
     sensors = trace(Partial(View.observed, view, observe), *example)
     affine = _affine(OfState(f, args, layout, "f"), example, options, is_known)
     is_exact = affine is not None and affine.forcing is not None
-    problem = None if is_exact else _problem(f, state, times, args, options)
+    problem = None if is_exact else problem_for(f, state, times, args, options)
     doses = _doses(options.events, layout) if is_exact else None
+    has_tolerance = any(x is not None for x in (options.rtol, options.dt))
     observe = Partial(_flattened, sensors)
     system = System(
-        times, mean, start, process, observe, affine, problem, doses, data_adaptive
+        times,
+        mean,
+        start,
+        process,
+        observe,
+        affine,
+        problem,
+        doses,
+        data_adaptive,
+        has_tolerance,
     )
     return Flattened(system, sensors.recipe.outputs, view)
 
@@ -235,17 +242,6 @@ def _doses(events: Any, layout: Layout) -> Doses | None:
     return Doses(
         xp.hstack([x.times for x in doses]), amounts.astype(jnp.result_type(float))
     )
-
-
-def _problem(
-    f: Any, state: PyTree, times: Times, args: Any, options: Options
-) -> Problem:
-    span = times.knots[np.array([0, -1])]
-    problem = pose(f, state, span, args, options, with_grid_error=False)[0].problem
-    if problem.dtmax is not None:
-        return problem
-    longest = (span[1] - span[0]).astype(problem.y0.dtype) / FEWEST_STEPS
-    return dataclasses.replace(problem, dtmax=longest)
 
 
 def _flattened(program: Program, t: Array, x: Array) -> Array:

@@ -1,5 +1,6 @@
 """The marginal likelihood of data, and the choice of how to compute it."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple, Unpack
 
@@ -12,6 +13,7 @@ from jaxtyping import PyTree
 from credax.gauss.checks import Numbers, is_traced
 from credax.gauss.spread import Spread
 from credax.infer import extended, one_path, regression
+from credax.infer.effort import suited_to
 from credax.infer.family import Family
 from credax.infer.flattening import Flattened, Keywords, flatten
 from credax.infer.guard import guarded
@@ -106,6 +108,7 @@ def in_time_order(
 ) -> tuple[Numbers, Spread | Family]:
     if isinstance(noise, Family):
         noise.check(values)
+        noise = noise.sorted_by(system.times.order)
     elif noise.std.ndim == 2:
         noise = noise._replace(std=system.times.sort(noise.std))
     return system.times.sort(values).astype(system.mean.dtype), noise
@@ -129,6 +132,9 @@ def _log_density(system: System, values: Numbers, noise: Spread | Family) -> Arr
     ts = system.times.knots[1:]
     missing = jnp.isnan(values) if is_traced(values) else np.isnan(values)
     if system.is_one_path():
+        if system.problem and not system.has_tolerance and isinstance(noise, Spread):
+            problem = suited_to(system.problem, values, noise)
+            system = dataclasses.replace(system, problem=problem)
         if system.problem is not None or isinstance(noise, Family):
             return guarded(one_path.log_likelihood, system, values, noise)
         residuals = _residuals(system.observe, ts, system.path().mean, values)

@@ -14,6 +14,7 @@ from jax.lax import stop_gradient
 
 from credax.gauss.spread import Spread
 from credax.infer.family import Family
+from credax.infer.guard import guarded
 from credax.infer.structure import Flat
 from credax.infer.system import System
 from credax.ode.path import Path
@@ -52,16 +53,28 @@ class Predicted(NamedTuple):
 @jax.jit
 def log_likelihood(system: System, values: Array, noise: Spread | Family) -> Array:
     """Of `values` in the order of time."""
-    path, missing = system.path(), jnp.isnan(values)
-    is_empty, ts = missing.all(axis=1), system.knots[1:]
+    return guarded(
+        _given, system.path(), system.observe, system.knots[1:], values, noise
+    )
+
+
+def _given(
+    path: Path, observe: Flat, ts: Array, values: Array, noise: Spread | Family
+) -> Array:
+    missing = jnp.isnan(values)
+    is_empty = missing.all(axis=1)
     if isinstance(noise, Family):
-        predicted = Predicted.of(system.observe, ts, path)
-        value = _laplace(noise, predicted, values, system.times.order)
+        value = _laplace(noise, Predicted.of(observe, ts, path), values)
     else:
         # Where nothing was measured, `observe` need not have a derivative.
-        rows = jnp.where(is_empty, is_empty.argmin(), jnp.arange(len(ts)))
-        seen = jax.tree.map(lambda x: jnp.asarray(x)[rows], (ts, path))
-        value = _gaussian(noise, Predicted.of(system.observe, *seen), values, missing)
+        measured = jnp.where(is_empty, 0, np.arange(len(ts))).max()
+
+        def seen(rows: Array) -> Array:
+            other = stop_gradient(rows)[measured][None]
+            return jnp.where(is_empty.reshape(-1, *[1] * (rows.ndim - 1)), other, rows)
+
+        predicted = Predicted.of(observe, *jax.tree.map(seen, (ts, path)))
+        value = _gaussian(noise, predicted, values, missing)
     return jnp.where((path.known | is_empty).all(), value, -jnp.inf)
 
 
@@ -77,21 +90,18 @@ def _gaussian(
     return -(misfit + jnp.log(precision)) / 2 - normaliser
 
 
-def _laplace(
-    family: Family, predicted: Predicted, values: Array, order: Array
-) -> Array:
+def _laplace(family: Family, predicted: Predicted, values: Array) -> Array:
     """One Newton step towards the likeliest error. It is exact for Gaussian noise."""
-    unsorted = jnp.argsort(order)
 
     def each(mean: Array) -> Array:
-        return family.log_probs(mean[unsorted], values[unsorted])[order]
+        return family.log_probs(mean, values)
 
     def total(mean: Array) -> Array:
         return each(mean).sum()
 
     mean, shape = predicted.mean, predicted.shape
     inputs = (mean,), (jnp.ones_like(mean),)
-    (plain, score), (_, bend) = jax.jvp(jax.value_and_grad(total), *inputs)
+    score, bend = jax.jvp(jax.grad(total), *inputs)
     is_counted = jnp.isfinite(stop_gradient(score + bend + shape + predicted.variance))
     score, weight, shape, variance = (
         jnp.where(is_counted, x, 0)
@@ -107,6 +117,8 @@ def _laplace(
     penalty = (multiple**2 + jnp.sum(rest * pull**2)) / 2
     # Far from the data the step may overshoot, so it is judged by the density itself.
     step = multiple * shape + rest * pull
-    step = jnp.where(jnp.isfinite(each(stop_gradient(mean + step))), step, 0)
-    best = jnp.maximum(total(mean + step) - penalty, plain)
+    before, after = stop_gradient(jax.vmap(each)(jnp.stack([mean, mean + step])))
+    is_valid = jnp.isfinite(after)
+    gains = jnp.where(is_valid, after - before, 0).sum() > penalty
+    best = total(mean + jnp.where(gains & is_valid, step, 0)) - gains * penalty
     return best - (jnp.log(precision) + jnp.log(widening).sum()) / 2

@@ -34,6 +34,7 @@ class System:
     doses: Doses | None  # if there is no `problem` to hold them
     # Whether the solver's error enters step by step, so that the data can correct it.
     data_adaptive: bool = static()
+    has_tolerance: bool = static()  # or a step, from the user
     # More of that error, for each unknown and per square root of time, to temper a fit.
     looseness: Array | None = None
 

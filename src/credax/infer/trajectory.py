@@ -42,6 +42,7 @@ class Trajectory(Distribution):
     """
 
     pytree_data_fields = ("_system", "_noise", "_batch")
+    pytree_aux_fields = ("_has_parts",)
 
     def __init__(
         self,
@@ -67,6 +68,7 @@ class Trajectory(Distribution):
             flat.observed,
         )
         self._system = flat.system
+        self._has_parts = len(jax.tree.leaves(flat.observed)) > 1
         noise_std = in_column_order(noise_std, data.names, "noise_std")
         given = measurement_noise(noise_std, noise_cov, values, noise)
         self._noise = flat_noise(data.noise if given is None else given, flat)
@@ -98,6 +100,11 @@ class Trajectory(Distribution):
         return jax.vmap(self._draw)(keys).reshape(self.shape(sample_shape))
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        if self._has_parts and hasattr(value, "columns"):
+            raise TypeError(
+                "A table's columns are not matched by name in `obs`. Give "
+                "`data = Observations.from_pandas(table)` as `ts`, and `obs=data.values`."
+            )
         value = as_real(value, "obs")
         event, batch = self.event_shape, self.batch_shape
         if value.ndim > len(batch + event) and value.shape[-len(event) :] == event:

@@ -89,8 +89,8 @@ def pose(
     stepper = (_default_stepper if is_default else _stepper)(
         options.method, options.calibration, own, len(flat), len(times), dtype
     )
-    max_steps = _max_steps(options, len(flat))
-    rows = max_steps + 64 if options.dense and isinstance(stepper, Twin) else 0
+    max_steps = most_steps(options, len(flat))
+    rows = int(max_steps) + 64 if options.dense and isinstance(stepper, Twin) else 0
     if rows:
         kept_size = 6 * stepper.method.working_size(len(flat), dtype)
         require_memory(rows * kept_size, dtype, "`dense=True`", "Lower `max_steps`.")
@@ -118,9 +118,8 @@ def pose(
             2 * logged * len(flat), dtype, "The events", "Lower `max_events`."
         )
         events = agenda(options.events, args, layout, t0, flat, logged)
-    limit = np.asarray(max_steps, np.int32)
     problem = Problem(
-        system, flat, tolerance, dt, limit, stepper, options.progress, events
+        system, flat, tolerance, dt, max_steps, stepper, options.progress, events
     )
     if options.dtmax is not None:
         dtmax = as_scalar(options.dtmax, "dtmax", dtype)
@@ -189,12 +188,12 @@ def _request(options: Options, components: Callable, dtype: np.dtype) -> Request
     return request
 
 
-def _max_steps(options: Options, size: int) -> int:
+def most_steps(options: Options, size: int) -> np.ndarray:
+    usual = min(max(10**7 // size, 10**5), 10**6) if options.dt is None else 10**9
+    count = DENSE_STEPS if options.dense else usual
     if options.max_steps is not None:
-        return as_count(options.max_steps, "max_steps")
-    if options.dense:
-        return DENSE_STEPS
-    return min(max(10**7 // size, 10**5), 10**6) if options.dt is None else 10**9
+        count = as_count(options.max_steps, "max_steps")
+    return np.asarray(count, np.int32)
 
 
 def _refuse_bad_combinations(problem: Problem, on_grid: bool) -> None:

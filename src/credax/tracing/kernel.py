@@ -21,12 +21,13 @@ from credax.tracing.program import equations
 PLAIN = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type
     broadcast_in_dim cbrt ceil clamp closed_call complex concatenate cond conj
-    convert_element_type copy cos cosh custom_jvp_call div dynamic_slice
+    convert_element_type copy cos cosh cospi custom_jvp_call digamma div dynamic_slice
     dynamic_update_slice eq erf erfc exp exp2 expm1 floor gather ge gt imag integer_pow
-    iota is_finite jit le le_to log log1p logistic lt lt_to max min mul ne neg nextafter
-    not optimization_barrier or pad pow real rem reshape rev round rsqrt scan select_n
-    shift_right_logical sign sin sinh slice split sqrt square squeeze stack stop_gradient
-    sub tan tanh tile transpose unstack unvmap_max while xor""".split()  # noqa: SIM905
+    iota is_finite jit le le_to lgamma log log1p logistic lt lt_to max min mul ne neg
+    nextafter not optimization_barrier or pad polynomial pow real rem reshape rev round
+    rsqrt scan select_n shift_right_arithmetic shift_right_logical sign sin sinh sinpi
+    slice split sqrt square squeeze stack stop_gradient sub tan tanh tile transpose
+    unstack unvmap_max while xor""".split()  # noqa: SIM905
 )
 # XLA hands these to a library once an operand has more entries than this.
 PLAIN_UP_TO: dict[str, int] = dict.fromkeys(
