@@ -73,7 +73,9 @@ def by_optimistix(experiment, values, bounds):
 def by_credax(experiment, values, bounds):
     data = experiment.data(values)
     return lambda guess: (
-        cx.fit(experiment.f, experiment.y0, data, guess, bounds=bounds).args
+        cx.fit(
+            experiment.f, experiment.y0, data, guess, bounds=bounds, throw=False
+        ).args
     )
 
 
