@@ -2,10 +2,21 @@
 
 from typing import TYPE_CHECKING, Any
 
-from credax.assimilation import Estimate, assimilate
+from credax.assimilation import (
+    IEKS,
+    UKF,
+    EnKF,
+    Estimate,
+    LocalEnKF,
+    LowRank,
+    Status,
+    assimilate,
+)
 from credax.fitting import Fit, fit
 from credax.gauss import Gaussian
 from credax.infer import (
+    EKF,
+    Discrete,
     GaussMarkov,
     Observations,
     Trajectory,
@@ -42,12 +53,17 @@ if TYPE_CHECKING:
 __all__ = [
     "EK0",
     "EK1",
+    "EKF",
+    "IEKS",
     "PDE",
+    "UKF",
     "Auto",
     "Curvature",
     "DiffraxSolver",
     "Dirichlet",
+    "Discrete",
     "Dose",
+    "EnKF",
     "Estimate",
     "Event",
     "Exponential",
@@ -62,6 +78,8 @@ __all__ = [
     "IntegratedOU",
     "Jump",
     "Linearised",
+    "LocalEnKF",
+    "LowRank",
     "Matern",
     "Neumann",
     "Observations",
@@ -75,6 +93,7 @@ __all__ = [
     "SigmaPoints",
     "Solution",
     "SolveError",
+    "Status",
     "Trajectory",
     "TwinGrid",
     "assimilate",

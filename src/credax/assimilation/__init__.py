@@ -1,6 +1,21 @@
-"""States and unknown inputs, estimated from data."""
+"""States and unknown inputs, estimated from time series."""
 
-from credax.assimilation.estimate import Estimate, Marginals
-from credax.assimilation.smoothing import assimilate
+from credax.assimilation.assimilate import assimilate
+from credax.assimilation.diagnostics import Status
+from credax.assimilation.ensemble import EnKF
+from credax.assimilation.estimate import Estimate
+from credax.assimilation.iterated import IEKS
+from credax.assimilation.local import LocalEnKF
+from credax.assimilation.low_rank import LowRank
+from credax.assimilation.unscented import UKF
 
-__all__ = ["Estimate", "Marginals", "assimilate"]
+__all__ = [
+    "IEKS",
+    "UKF",
+    "EnKF",
+    "Estimate",
+    "LocalEnKF",
+    "LowRank",
+    "Status",
+    "assimilate",
+]

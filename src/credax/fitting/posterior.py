@@ -16,10 +16,9 @@ from jax import Array
 from credax.fitting.parameters import Parameters
 from credax.gauss.checks import Numbers
 from credax.gauss.spread import Spread
-from credax.infer import Observations, extended
+from credax.infer import Observations
 from credax.infer.family import Family
-from credax.infer.likelihood import Posed, in_time_order, log_density, posed
-from credax.infer.stepping import Steps
+from credax.infer.likelihood import Posed, in_time_order, log_density, posed, setting_of
 from credax.pde import PDE
 from credax.tracing.program import Program, trace
 
@@ -55,9 +54,8 @@ class Posterior:
         in_time_order(*self._first)
         system = self._first.system
         self._is_filtered = not system.is_one_path() and system.affine is None
-        self._can_filter = system.size <= LARGEST_FILTER and self._suits_filter(
-            args, first
-        )
+        is_small = system.size <= LARGEST_FILTER and system.filter is None
+        self._can_filter = is_small and self._suits_filter(args, first)
         self._ranges: np.ndarray | None = None
         self._by_prefix = not self._can_filter and system.is_one_path()
 
@@ -158,10 +156,10 @@ class Posterior:
             system = dataclasses.replace(
                 system, start=start, looseness=stds / step**0.5
             )
-            inputs = system, Steps.of(system), *in_time_order(system, *problem[1:])
-            rows = extended.run(*inputs)
-            is_known = jnp.isfinite(rows.evidences.cumsum())[:, None]
-            return rows.evidences.sum(), jnp.where(is_known, rows.beliefs.mean, jnp.nan)
+            method, setting = setting_of(system, *problem[1:])
+            rows = method.run(setting, method.first(setting)).rows
+            is_known = jnp.isfinite(rows.evidence.cumsum())[:, None]
+            return rows.evidence.sum(), jnp.where(is_known, rows.mean, jnp.nan)
 
         return self._program(density, np.zeros(self._first.system.size), by_row=True)
 

@@ -79,7 +79,7 @@ def covariance_root(cov: Array) -> Array:
     std = safe_sqrt(jnp.diagonal(cov))
     scale = jnp.where(std > 0, std, 1)
     correlation = cov / scale[:, None] / scale[None, :]
-    return scale[:, None] * _symmetric_root((correlation + correlation.T) / 2)
+    return scale[:, None] * symmetric_root((correlation + correlation.T) / 2)
 
 
 def _root_spectrum(matrix: Array) -> tuple[Array, Array]:
@@ -89,13 +89,13 @@ def _root_spectrum(matrix: Array) -> tuple[Array, Array]:
 
 
 @jax.custom_jvp
-def _symmetric_root(matrix: Array) -> Array:
+def symmetric_root(matrix: Array) -> Array:
     values, vectors = _root_spectrum(matrix)
     return (vectors * values[None, :]) @ vectors.T
 
 
-@_symmetric_root.defjvp
-def _symmetric_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple:
+@symmetric_root.defjvp
+def _root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple:
     # Solves S dS + dS S = dC, since `eigh` has no derivative at repeated eigenvalues.
     values, vectors = _root_spectrum(*primals)
     sums = values[:, None] + values[None, :]
@@ -109,7 +109,7 @@ def _symmetric_root_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple:
             lambda x: root @ x + x @ root, target, solve, symmetric=True
         )
 
-    return _apply_rule(_symmetric_root, change, *primals, *tangents)
+    return _apply_rule(symmetric_root, change, *primals, *tangents)
 
 
 def _apply_rule(fn: Callable, change: Callable, x: Array, tangent: Array) -> tuple:

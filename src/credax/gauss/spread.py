@@ -100,6 +100,14 @@ class Spread(NamedTuple):
     def times_root(self, white: Array) -> Array:
         return self.std * white if self.cov is None else self.root(len(white)) @ white
 
+    def variances(self) -> Array:
+        return self.std**2 + (0 if self.cov is None else jnp.diagonal(self.cov))
+
+    def draws(self, key: Array, shape: tuple[int, ...]) -> Array:
+        """For an ensemble, as (member, entry). Their mean is zero."""
+        draws = self.sample(key, shape)
+        return draws - draws.mean(axis=0, keepdims=True)
+
     def by_time(self, missing: Array) -> Array:
         """A standard deviation for each datum. It is one where the datum is missing."""
         return jnp.where(missing, 1, jnp.broadcast_to(self.std, missing.shape))

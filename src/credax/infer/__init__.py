@@ -1,11 +1,15 @@
 """Data, their likelihood under a differential equation, and its NumPyro form."""
 
+from credax.infer.discrete import Discrete
+from credax.infer.extended import EKF
 from credax.infer.inputs import GaussMarkov
 from credax.infer.likelihood import log_likelihood
 from credax.infer.observations import Observations
 from credax.infer.trajectory import Trajectory, latent_trajectory
 
 __all__ = [
+    "EKF",
+    "Discrete",
     "GaussMarkov",
     "Observations",
     "Trajectory",

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from credax.infer.stepping import Steps
+from credax.infer.stepping import Passage, passage_of
 from credax.infer.system import System
 
 # Gives standard normal numbers of this shape, for the part that it names.
@@ -21,7 +21,7 @@ def random_path(system: System, normals: Normals) -> Array:
         start = start + system.start.times_root(normals("start", (system.size,)))
     if system.process is not None:
         noise = normals("noise", (count, system.size + 1))
-        return _wander(Steps.of(system), start, noise)
+        return _wander(passage_of(system), start, noise)
     system = dataclasses.replace(system, mean=start)
     if system.problem is None:
         return system.path().mean
@@ -35,11 +35,11 @@ def _with_error(system: System, white: Array) -> Array:
 
 
 @jax.jit
-def _wander(steps: Steps, start: Array, noise: Array) -> Array:
+def _wander(passage: Passage, start: Array, noise: Array) -> Array:
     def step(x: Array, inputs: tuple[Array, Array]) -> tuple[Array, Array]:
         k, white = inputs
-        new = steps(k, x)
-        x = new.mean + jnp.hstack([new.noise, new.error[:, :1]]) @ white
+        new = passage(k, x)
+        x = new.mean + new.noise @ white[1:] + new.error[:, :1].sum(axis=1) * white[0]
         x = jnp.where(new.known, x, jnp.nan)
         return x, x
 

@@ -16,12 +16,10 @@ from credax.ode.problem import Problem
 from credax.pde import Exponential
 from credax.pde.triplets import Triplets
 
-# Fewer adaptive steps than this could miss a pulse.
-FEWEST_STEPS = 16
 # The tolerance is this share of the data's relative noise, within these limits.
 SHARE_OF_NOISE = 0.01
 TIGHTEST = 1e-11
-LOOSEST_ON_A_GRID = 1e-4
+LOOSEST = 1e-4
 
 
 def problem_for(
@@ -30,8 +28,6 @@ def problem_for(
     span = times.knots[0 :: len(times.knots) - 1]
     problem = pose(f, state, span, args, options, with_grid_error=False)[0].problem
     changes: dict[str, Any] = {}
-    if options.dtmax is None:
-        changes["dtmax"] = (span[1] - span[0]).astype(problem.y0.dtype) / FEWEST_STEPS
     if options.max_steps is None:
         # A draw that fails on a fixed grid is solved again, and must not run for ever.
         changes["max_steps"] = most_steps(options._replace(dt=None), len(problem.y0))
@@ -46,7 +42,7 @@ def problem_for(
 def suited_to(problem: Problem, values: Numbers, noise: Spread) -> Problem:
     """With a tolerance at which the solver's error is slight against the noise."""
     usual = problem.tolerance.rtol
-    loosest = LOOSEST_ON_A_GRID if isinstance(problem.stepper, Triplets) else usual
+    loosest = LOOSEST if isinstance(problem.stepper, Triplets) else usual
     rtol = _tolerance(values, noise, loosest, usual)
     return dataclasses.replace(problem, tolerance=problem.tolerance._replace(rtol=rtol))
 
@@ -61,3 +57,10 @@ def _tolerance(
     tightest = TIGHTEST if values.dtype.itemsize == 8 else usual
     rtol = jnp.where(wanted < jnp.inf, jnp.clip(wanted, tightest, loosest), usual)
     return stop_gradient(rtol).astype(usual.dtype)
+
+
+def loosened(problem: Problem, factor: float) -> Problem:
+    """For a filter whose own errors are far larger than the solver's."""
+    rtol = problem.tolerance.rtol
+    rtol = (rtol * factor).clip(max=LOOSEST).clip(min=rtol).astype(rtol.dtype)
+    return dataclasses.replace(problem, tolerance=problem.tolerance._replace(rtol=rtol))

@@ -1,139 +1,154 @@
-"""The extended Kalman filter: each step is linearised about the filtered mean."""
+"""The extended Kalman filter and its smoother, in square-root form."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jaxtyping import ArrayLike
 
-from credax.gauss import Conditional, Normal
+from credax.gauss import Chain, Conditional, Normal
+from credax.gauss.checks import Numbers
 from credax.gauss.roots import safe_sqrt, triangularise
 from credax.gauss.spread import Spread
 from credax.infer import kalman
 from credax.infer.family import Family
-from credax.infer.stepping import Steps
-from credax.infer.system import System
-from credax.infer.tilting import tilted
+from credax.infer.filtering import (
+    Carry,
+    Filter,
+    Marginals,
+    Row,
+    Setting,
+    checked_inflation,
+)
+from credax.infer.stepping import Integrated
+from credax.infer.tilting import absorbed
+from credax.ode.limits import require_memory
+from credax.ode.process import MAX_LINEARISED
 
 
-class Filtered(NamedTuple):
-    """One row for each data time."""
-
-    beliefs: Normal
+class Kept(NamedTuple):
+    belief: Normal
     # For a state that is mean + root @ w, the w of the time before, given this one's.
-    backward: Conditional | None
-    evidences: Array  # the log-density of each row, given those before
+    backward: Conditional
 
 
-@jax.jit(static_argnames="for_smoothing")
-def run(
-    system: System,
-    steps: Steps,
-    values: Array,
-    noise: Spread | Family,
-    for_smoothing: bool = False,
-) -> Filtered:
-    """Over `values` in the order of time."""
-    ts, missing = system.times.knots[1:].astype(values.dtype), jnp.isnan(values)
-    size = system.size
+class EKF(Filter):
+    """The extended Kalman filter and smoother, which are exact for an affine model.
 
-    def update(k: Array, belief: Normal) -> tuple[Normal, Array, Array]:
-        def observe(x: Array) -> Array:
-            # Where nothing was measured, `observe` need not have a derivative.
-            x = jnp.where(missing[k].all(), lax.stop_gradient(x), x)
-            return system.observe(ts[k], x[:size])
+    Args:
+        inflation: Multiplies the spread after each update. By default a nonlinear model's
+            is widened only while the data keep surprising the filter.
+    """
 
-        predicted = observe(belief.mean)
-        sensors = jnp.where(missing[k][:, None], 0, jax.jacfwd(observe)(belief.mean))
-        if isinstance(noise, Family):
-            inputs = predicted, sensors, noise, k, values[k]
-            return *_tilt(belief, *inputs), predicted
-        shared, std = noise.shared_root(values.shape[1]), noise.by_time(missing)[k]
-        root, gain = kalman.update(belief.root, sensors, shared, std, missing[k])
-        surprise = jnp.where(missing[k], 0, values[k] - predicted)
-        mean, white = gain.apply(belief.mean, surprise)
-        return Normal(mean, root), -jnp.sum(white**2) / 2 - gain.normaliser, predicted
+    inflation: Numbers | None
 
-    def step(belief: Normal, k: Array) -> tuple[Normal, tuple[Filtered, Array]]:
-        mean, matrix, added, error, known = steps(k, belief.mean)
-        root, backward = jnp.hstack([matrix @ belief.root, added, error]), None
-        if for_smoothing:
+    def __init__(self, inflation: ArrayLike | None = None) -> None:
+        self.inflation = checked_inflation(inflation)
+
+    def prepared(self, setting: Setting) -> Self:
+        system, name = setting.system, type(self).__name__
+        is_solved = isinstance(setting.passage, Integrated)
+        limit = MAX_LINEARISED if is_solved else self.largest_affine
+        if system.size > limit:
+            raise ValueError(
+                f"{name} takes {limit} unknowns of such a model, and this has "
+                f"{system.size}. Give a known `y0` and no process noise, or use "
+                "`method=cx.LocalEnKF()`."
+            )
+        count, sensors = setting.values.shape
+        cure = "Give `smooth=False`, or use `method=cx.EnKF()`."
+        entries = 4 * count * system.size**2 if setting.smooths else 0
+        require_memory(entries, system.mean.dtype, "The smoother", cure)
+        require_memory(
+            4 * sensors**2, system.mean.dtype, name, "Use `method=cx.EnKF()`."
+        )
+        return self.uninflated_if_linear(setting)
+
+    def start(self, setting: Setting, key: Array) -> Normal:
+        system = setting.system
+        start = system.start or Spread(jnp.zeros((), system.mean.dtype))
+        return Normal(jnp.asarray(system.mean), start.root(system.size))
+
+    def forecast(
+        self, setting: Setting, belief: Normal, k: Array
+    ) -> tuple[Normal, Array]:
+        """Its root begins with where that of `belief` went. And whether it is known."""
+        mean, matrix, noise, error, known = setting.passage(k, belief.mean)
+        return Normal(mean, jnp.hstack([matrix @ belief.root, noise, error])), known
+
+    def sensed(
+        self, setting: Setting, joint: Normal, k: Array
+    ) -> tuple[Normal, Normal]:
+        """`joint`, which begins with the state, and the sensors' view, on shared columns."""
+        size = setting.system.size
+        predicted, change = jax.linearize(
+            lambda x: setting.observe(k, x), joint.mean[:size]
+        )
+        return joint, Normal(predicted, jax.vmap(change, 1, 1)(joint.root[:size]))
+
+    def step(
+        self, setting: Setting, carry: Carry, k: Array
+    ) -> tuple[Normal, Row, Kept | None]:
+        system, size = setting.system, setting.system.size
+        (mean, root), known = self.forecast(setting, carry.belief, k)
+        if system.looseness is not None:
+            length = jnp.asarray(system.times.steps)[k]
+            root = jnp.hstack([root, jnp.diag(system.looseness * safe_sqrt(length))])
+        if setting.smooths:
             # Carrying w along spares inverting dynamics that may forget their past.
             mean = jnp.pad(mean, (0, size))
             root = jnp.vstack([root, jnp.eye(size, root.shape[1], dtype=root.dtype)])
-        (mean, root), evidence, predicted = update(k, Normal(mean, root))
-        if for_smoothing:
-            root = triangularise(root, size)
-            backward = Conditional(root[size:, :size], mean[size:], root[size:, size:])
-        belief = Normal(mean[:size], root[:size, :size])
+        joint, seen = self.sensed(setting, Normal(mean, root), k)
+        surprise, unused, predicted = setting.surprise(k, seen.mean, seen.std**2)
+        seen = seen._replace(root=jnp.where(unused[:, None], 0, seen.root))
+        leading = size if setting.smooths else 0
+        if isinstance(setting.noise, Family):
+            values = jnp.where(unused, jnp.nan, setting.values[k])
+            (mean, root), evidence, misfit = absorbed(
+                joint, seen, setting.noise, k, values
+            )
+            root = triangularise(root, leading)
+        else:
+            noise = setting.noise_at(k)
+            parts = noise.shared_root(len(unused)), noise.by_time(unused), unused
+            reach = abs(seen.root).max(1)
+            root, gain = kalman.condition(joint.root, seen.root, reach, *parts, leading)
+            mean, white = gain.apply(joint.mean, surprise)
+            misfit = jnp.sum(white**2)
+            evidence = -misfit / 2 - gain.normaliser
+        factor = self.widening(carry.alarm, unused)
+        updated = Normal(mean[:size], root[:size, :size])
         evidence = jnp.where(known, evidence, -jnp.inf)
-        return belief, (Filtered(belief, backward, evidence), predicted)
+        belief = Normal(updated.mean, factor * updated.root)
+        described = setting.described(k, belief)
+        row = Row(evidence, misfit, ~unused, predicted, belief.mean, described)
+        backward = Conditional(root[size:, :size], mean[size:], root[size:, size:])
+        return belief, row, Kept(belief, backward) if setting.smooths else None
 
-    start = (system.start or Spread(jnp.zeros((), values.dtype))).root(size)
-    rows, predicted = lax.scan(step, Normal(system.mean, start), jnp.arange(len(ts)))[1]
-    if isinstance(noise, Family):
-        checked = _checked_by_row(rows.evidences, noise, predicted, values)
-        return rows._replace(evidences=checked)
-    return rows
+    def forward(self, setting: Setting, first: Carry) -> tuple[Carry, Row, Any]:
+        last, rows, kept = super().forward(setting, first)
+        if isinstance(setting.noise, Family):
+            evidence = setting.noise.if_separate(
+                rows.evidence, rows.predicted.mean, setting.values
+            )
+            rows = rows._replace(evidence=evidence)
+        return last, rows, kept
 
-
-@jax.jit
-def log_likelihood(
-    system: System, steps: Steps, values: Array, noise: Spread | Family
-) -> Array:
-    return run(system, steps, values, noise).evidences.sum()
-
-
-def _tilt(
-    belief: Normal,
-    predicted: Array,
-    sensors: Array,
-    family: Family,
-    row: Array,
-    values: Array,
-) -> tuple[Normal, Array]:
-    """One sensor after another, each by Potter's update of the root."""
-    index = jnp.arange(len(values))
-
-    def absorb(new: Normal, j: Array) -> tuple[Normal, Array]:
-        own = jnp.where(index == j, values, jnp.nan)
-
-        def log_prob(x: Array) -> Array:
-            return family.row_log_probs(row, jnp.broadcast_to(x, own.shape), own)[j]
-
-        seen = sensors[j] @ new.root
-        std = safe_sqrt(jnp.sum(seen**2))
-        unit = seen / jnp.where(std > 0, std, 1)
-        mean = predicted[j] + sensors[j] @ (new.mean - belief.mean)
-        after = tilted(log_prob, jnp.where(jnp.isnan(values[j]), 0.5, mean), std)
-        moved = new.root @ unit
-        root = new.root + (after.std - 1) * jnp.outer(moved, unit)
-        evidence = jnp.where(jnp.isnan(values[j]), 0, after.log_evidence)
-        return Normal(new.mean + after.mean * moved, root), evidence
-
-    first = Normal(belief.mean, triangularise(belief.root))
-    last, evidences = lax.scan(absorb, first, index)
-    return last, evidences.sum()
+    def smoothed(self, setting: Setting, last: Any, kept: Kept) -> Marginals:
+        rows = jnp.arange(len(setting.values))
+        return jax.vmap(setting.described)(rows, given_all(kept)[0])  # pyright: ignore[reportReturnType]
 
 
-def _checked_by_row(
-    value: Array, family: Family, predicted: Array, values: Array
-) -> Array:
-    """The filter would silently misread a `noise` that mixes times or sensors."""
-    family, predicted, values = lax.stop_gradient((family, predicted, values))
-    whole = family.log_probs(predicted, values)
-
-    def alone(row: Array, predicted: Array, values: Array) -> Array:
-        spread = jnp.broadcast_to(predicted[:, None], 2 * predicted.shape)
-        each = jax.vmap(family.row_log_probs, (None, 0, None))(row, spread, values)
-        return jnp.diagonal(each)
-
-    apart = abs(jax.vmap(alone)(jnp.arange(len(values)), predicted, values) - whole)
-    return eqx.error_if(
-        value,
-        (apart > 1e-2 * (1 + abs(whole))).any(),
-        "With an uncertain start, process noise or unknown inputs, `noise` must treat "
-        "each prediction by itself. Combine states in `observe`, or use "
-        "cx.latent_trajectory.",
+def given_all(kept: Kept) -> tuple[Normal, Array]:
+    """The state at each data time, and the mean of the start's w."""
+    beliefs, backward = kept
+    rank = beliefs.root.shape[-1]
+    last = Normal(
+        jnp.zeros(rank, beliefs.mean.dtype), jnp.eye(rank, dtype=beliefs.mean.dtype)
     )
+    white = Chain(last, jax.tree.map(lambda x: x[::-1], backward)).marginals()
+    shift = jnp.einsum("tij,tj->ti", beliefs.root, white.mean[-2::-1])
+    return Normal(beliefs.mean + shift, beliefs.root @ white.root[-2::-1]), white.mean[
+        -1
+    ]

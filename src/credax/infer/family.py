@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -100,6 +101,25 @@ class Family:
         each = map(_log_probs, self.row(predicted[None]), self._split(values[None]))
         # A distribution with a parameter for each time still has all its rows.
         return jnp.concatenate([x[jnp.minimum(row, len(x) - 1)] for x in each])
+
+    def if_separate(self, result: Array, predicted: Array, values: Array) -> Array:
+        """`result`, but an error if times or sensors mix, which a filter would misread."""
+        family, predicted, values = stop_gradient((self, predicted, values))
+        whole = family.log_probs(predicted, values)
+
+        def alone(row: Array, predicted: Array, values: Array) -> Array:
+            spread = jnp.broadcast_to(predicted[:, None], 2 * predicted.shape)
+            each = jax.vmap(family.row_log_probs, (None, 0, None))(row, spread, values)
+            return jnp.diagonal(each)
+
+        apart = abs(jax.vmap(alone)(jnp.arange(len(values)), predicted, values) - whole)
+        return eqx.error_if(
+            result,
+            (apart > 1e-2 * (1 + abs(whole))).any(),
+            "With an uncertain start, process noise or unknown inputs, `noise` must treat "
+            "each prediction by itself. Combine states in `observe`, or use "
+            "cx.latent_trajectory.",
+        )
 
     def sample(self, key: Array, predicted: Array) -> Array:
         parts = self.whole(predicted)

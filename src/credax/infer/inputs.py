@@ -16,6 +16,7 @@ from jaxtyping import ArrayLike, PyTree
 
 from credax.gauss import Gaussian
 from credax.gauss.checks import Numbers, as_real, checked_std, is_traced
+from credax.gauss.spread import Spread
 from credax.ode.events import Dose, Event, Jump, listed
 from credax.ode.inputs import like
 from credax.ode.layout import Layout
@@ -88,14 +89,14 @@ class Inputs(NamedTuple):
 
         return [np.zeros(shape(node), jnp.result_type(float)) for node in self.nodes]
 
-    def process_std(self) -> list[Numbers]:
-        """Flat, for each input."""
+    def process_spreads(self) -> list[Spread]:
         return [
-            np.repeat(_matern(node.smoothness)[1], zero.shape[1])
-            / node.length_scale**0.5
-            if isinstance(node, GaussMarkov)
-            else zero.ravel()
-            for node, zero in zip(self.nodes, self.zeros(), strict=True)
+            Spread(
+                np.repeat(_matern(x.smoothness)[1], zero.shape[1]) / x.length_scale**0.5
+            )
+            if isinstance(x, GaussMarkov)
+            else Spread(np.zeros(()))
+            for x, zero in zip(self.nodes, self.zeros(), strict=True)
         ]
 
     def rates(self, states: list[Array]) -> list[Array]:
@@ -104,6 +105,34 @@ class Inputs(NamedTuple):
             if isinstance(node, GaussMarkov)
             else jnp.zeros_like(state)
             for node, state in zip(self.nodes, states, strict=True)
+        ]
+
+    def stepped(self, states: list[Array], dt: Numbers) -> list[Array]:
+        """Their means after a step."""
+        return [x @ state for x, state in zip(self._flows(dt), states, strict=True)]
+
+    def step_spreads(self, dt: Numbers) -> list[Spread]:
+        """The noise that keeps them standard normal over such steps, per unit of time."""
+        return [
+            Spread(
+                np.zeros(()),
+                jnp.kron(jnp.eye(len(x)) - x @ x.T, jnp.eye(z.shape[1])) / dt,
+            )
+            if isinstance(node, GaussMarkov)
+            else Spread(np.zeros(()))
+            for node, x, z in zip(
+                self.nodes, self._flows(dt), self.zeros(), strict=True
+            )
+        ]
+
+    def _flows(self, dt: Numbers) -> list[Array]:
+        return [
+            jax.scipy.linalg.expm(
+                _matern(node.smoothness)[0] * (dt / node.length_scale)
+            )
+            if isinstance(node, GaussMarkov)
+            else jnp.eye(1)
+            for node in self.nodes
         ]
 
     def filled(self, states: list[Array], keep_others: bool = True) -> Any:
@@ -140,6 +169,15 @@ class Inputs(NamedTuple):
 def driven(f: Callable, t: Array, pair: PyTree, inputs: Inputs) -> PyTree:
     """The field of the pair of the state and the inputs' states."""
     return like(pair[0], _given(f, t, pair, inputs), "f"), inputs.rates(pair[1])
+
+
+def stepped(
+    step: Callable, dt: Numbers, t: Array, pair: PyTree, inputs: Inputs
+) -> PyTree:
+    """The same for a map."""
+    return like(pair[0], _given(step, t, pair, inputs), "step"), inputs.stepped(
+        pair[1], dt
+    )
 
 
 def _given(function: Callable, t: Array, pair: PyTree, inputs: Inputs) -> Any:

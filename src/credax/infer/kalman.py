@@ -33,11 +33,28 @@ def update(
     root: Array, sensors: Array, shared: Array, std: Array, missing: Array
 ) -> tuple[Array, Gain]:
     """The state's root after data whose noise has the root [shared, diag(std)]."""
-    count = len(sensors)
-    seen = jnp.where(missing[:, None], 0, jnp.hstack([sensors @ root, shared]))
+    reach = jnp.abs(sensors) @ jnp.abs(root).max(1)
+    return condition(root, sensors @ root, reach, shared, std, missing)
+
+
+def condition(
+    root: Array,
+    seen: Array,
+    reach: Array,
+    shared: Array,
+    std: Array,
+    missing: Array,
+    leading: int = 0,
+) -> tuple[Array, Gain]:
+    """The same, given the root as the sensors see it, and the size of its terms.
+
+    The new root's first `leading` rows have a triangular derivative.
+    """
+    count = len(seen)
+    seen = jnp.where(missing[:, None], 0, jnp.hstack([seen, shared]))
     top = jnp.hstack([seen, jnp.diag(std)])
     bottom = jnp.pad(root, ((0, 0), (0, top.shape[1] - root.shape[1])))
-    joint = triangularise(jnp.vstack([top, bottom]), count)
+    joint = triangularise(jnp.vstack([top, bottom]), count + leading)
     lower, cross, rest = (
         joint[:count, :count],
         joint[count:, :count],
@@ -52,7 +69,7 @@ def update(
     )
     rest = rest - lax.stop_gradient(jnp.where(lost, rest, 0))
     pivots = jnp.diagonal(lower)
-    scale = jnp.abs(sensors) @ jnp.abs(root).max(1) + jnp.abs(shared).max(1, initial=0)
+    scale = reach + jnp.abs(shared).max(1, initial=0)
     pivots = jnp.where((std == 0) & (pivots <= rounding * scale), jnp.nan, pivots)
     return rest, Gain(lower, cross, log_normaliser(pivots, missing))
 

@@ -12,16 +12,20 @@ from jaxtyping import PyTree
 
 from credax.gauss.checks import Numbers, is_traced
 from credax.gauss.spread import Spread
-from credax.infer import extended, one_path, regression
-from credax.infer.effort import suited_to
+from credax.infer import filtering, one_path, regression
+from credax.infer.effort import loosened, suited_to
+from credax.infer.extended import EKF
 from credax.infer.family import Family
-from credax.infer.flattening import Flattened, Keywords, flatten
+from credax.infer.filtering import Filter, Setting
+from credax.infer.flattening import Flattened, flatten
 from credax.infer.guard import guarded
+from credax.infer.keywords import Keywords
 from credax.infer.observations import Observations, flat_values
 from credax.infer.staging import hoisted
-from credax.infer.stepping import Steps
+from credax.infer.stepping import passage_of
 from credax.infer.structure import Flat, affine_sensors
 from credax.infer.system import System
+from credax.tracing.program import Program
 
 
 def log_likelihood(
@@ -38,8 +42,8 @@ def log_likelihood(
     uncertain start, process noise or unknown inputs. A failed solve gives minus infinity.
 
     Args:
-        f: The field `f(t, y, args)`, a `SecondOrder` equation, or a `PDE`, whose grid is
-            taken as the model.
+        f: The field `f(t, y, args)`, a `SecondOrder` equation, a `Discrete` map, or a
+            `PDE`, whose grid is taken as the model.
         y0: The start. It, or any part of it, may be a `Gaussian`.
         data: The measurements.
         args: Passed to `f` and to `data.observe`. Each `Gaussian` in it is an unknown
@@ -53,9 +57,17 @@ def log_likelihood(
             per unit of time.
         data_adaptive: Let the data correct the solver at each data time, as a chaotic
             system needs.
+        method: A filter, such as `EnKF()`, whose estimate of the likelihood is wanted; or
+            a solver's method, as in `solve`.
+        solver: The solver's method, where `method` is a filter.
+        key: For a filter that draws random numbers. The default is a fixed one.
+        gate: Leave out data that lie this many standard deviations from their prediction.
+        angles: The period of each entry of the state, such as 360, or zero for no angle.
+            One number, or a pytree like the state.
+        observed_angles: The same for what `observe` returns.
         dt: The longest step of a fixed grid, in place of adaptive steps.
         rtol: As in `solve`, like `atol`, `dtmax`, `events`, `mass`, `invariants`,
-            `method`, `max_steps` and `max_events`.
+            `max_steps` and `max_events`.
     """
     return log_density(*posed(f, y0, data, args, keywords)[1])
 
@@ -114,8 +126,31 @@ def in_time_order(
     return system.times.sort(values).astype(system.mean.dtype), noise
 
 
+def setting_of(
+    system: System,
+    values: Numbers,
+    noise: Spread | Family,
+    view: Program | None = None,
+    smooths: bool = False,
+    progress: bool = False,
+) -> tuple[Filter, Setting]:
+    """A filter, and its problem."""
+    method = system.filter or EKF(inflation=1)
+    system = dataclasses.replace(system, filter=None)
+    if system.problem and not system.has_tolerance:
+        problem = loosened(system.problem, method.leniency)
+        system = dataclasses.replace(system, problem=problem)
+    values, noise = in_time_order(system, values, noise)
+    setting = Setting(
+        system, passage_of(system), values, noise, view, smooths, progress
+    )
+    return method.prepared(setting), setting
+
+
 def log_density(system: System, values: Numbers, noise: Spread | Family) -> Array:
-    value = _log_density(system, *in_time_order(system, values, noise))
+    value = _without_filter(system, *in_time_order(system, values, noise))
+    if value is None:
+        value = guarded(filtering.log_likelihood, *setting_of(system, values, noise))
     if (padding := system.times.padding) is not None:
         has_no_time = padding[:, None] & ~jnp.isnan(values)
         value = jnp.where(has_no_time.any(), -jnp.inf, value)
@@ -128,22 +163,28 @@ def log_density(system: System, values: Numbers, noise: Spread | Family) -> Arra
     return _finite_or_impossible(value)
 
 
-def _log_density(system: System, values: Numbers, noise: Spread | Family) -> Array:
-    ts = system.times.knots[1:]
+def _without_filter(
+    system: System, values: Numbers, noise: Spread | Family
+) -> Array | None:
+    """Where one path, or the algebra of affine models, will do."""
+    ts, is_gaussian = system.times.knots[1:], isinstance(noise, Spread)
     missing = jnp.isnan(values) if is_traced(values) else np.isnan(values)
-    if system.is_one_path():
+    special = system.filter, system.gate, system.observed_periods, system.looseness
+    is_plain = system.affine is not None and all(x is None for x in special)
+    if system.is_one_path() and not (is_plain and is_gaussian and not system.problem):
         if system.problem and not system.has_tolerance and isinstance(noise, Spread):
             problem = suited_to(system.problem, values, noise)
             system = dataclasses.replace(system, problem=problem)
-        if system.problem is not None or isinstance(noise, Family):
-            return guarded(one_path.log_likelihood, system, values, noise)
+        return guarded(one_path.log_likelihood, system, values, noise)
+    if not is_plain or not isinstance(noise, Spread):
+        return None
+    if system.is_one_path():
         residuals = _residuals(system.observe, ts, system.path().mean, values)
         return regression.log_likelihood(residuals, noise, missing)
 
-    is_linear = system.affine is not None and system.looseness is None
-    sensors = affine_sensors(system.observe, system.size, ts) if is_linear else None
-    if sensors is None or isinstance(noise, Family):
-        return guarded(extended.log_likelihood, system, Steps.of(system), values, noise)
+    sensors = affine_sensors(system.observe, system.size, ts)
+    if sensors is None:
+        return None
     if system.problem is not None:
         targets, noise = _about_solution(system, values, noise)
     elif system.doses is not None:

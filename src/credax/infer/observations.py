@@ -150,7 +150,7 @@ class Observations(eqx.Module):
         spreads = [part.noise for part in parts if isinstance(part.noise, Spread)]
         std_axes = max((spread.std.ndim for spread in spreads), default=0)
         parts = [
-            _replaced(_padded(part, count, std_axes, start), clock=clock)
+            replaced(_padded(part, count, std_axes, start), clock=clock)
             for part, start in zip(parts, starts, strict=True)
         ]
         for label, part in zip(labelled, parts, strict=True):
@@ -158,7 +158,7 @@ class Observations(eqx.Module):
                 _check_alike(
                     getattr(parts[0], field), getattr(part, field), field, label
                 )
-        return _replaced(jax.tree.map(_stacked, *parts), subjects=tuple(labelled))
+        return replaced(jax.tree.map(_stacked, *parts), subjects=tuple(labelled))
 
 
 def _from_table(
@@ -181,7 +181,7 @@ def _from_table(
         return data
     return Observations.stack(
         {
-            label: _rows(data, np.flatnonzero(table.subject == place))
+            label: rows_of(data, np.flatnonzero(table.subject == place))
             for place, label in enumerate(table.subjects)
         }
     )
@@ -198,7 +198,7 @@ def _checked_names(names: Sequence[Hashable], values: PyTree) -> tuple[Hashable,
     return names
 
 
-def _replaced(data: Observations, **fields: Any) -> Observations:
+def replaced(data: Observations, **fields: Any) -> Observations:
     """Unlike `eqx.tree_at`, this can replace static fields."""
     data = copy.copy(data)
     for name, value in fields.items():
@@ -206,7 +206,7 @@ def _replaced(data: Observations, **fields: Any) -> Observations:
     return data
 
 
-def _rows(data: Observations, index: Numbers) -> Observations:
+def rows_of(data: Observations, index: Numbers) -> Observations:
     def take(leaf: Numbers) -> Numbers:
         return (jnp.asarray(leaf) if is_traced(index) else leaf)[index]
 
@@ -214,7 +214,7 @@ def _rows(data: Observations, index: Numbers) -> Observations:
     if isinstance(noise, Spread) and noise.std.ndim == 2:
         noise = noise._replace(std=take(noise.std))
     values = jax.tree.map(take, data.values)
-    return _replaced(data, ts=take(data.ts), values=values, noise=noise)
+    return replaced(data, ts=take(data.ts), values=values, noise=noise)
 
 
 def _padded(
@@ -229,12 +229,12 @@ def _padded(
         noise = noise._replace(std=broadcast(noise.std, shape))
     last = data.ts.argmax()
     index = (jnp if is_traced(last) else np).where(real, np.arange(count), last)
-    data = _rows(_replaced(data, noise=noise), index)
+    data = rows_of(replaced(data, noise=noise), index)
     values = jax.tree.map(
         lambda x: xp.where(real.reshape(-1, *[1] * (x.ndim - 1)), x, np.nan),
         data.values,
     )
-    return _replaced(data, ts=data.ts + start, values=values)
+    return replaced(data, ts=data.ts + start, values=values)
 
 
 def _check_alike(first: PyTree, other: PyTree, field: str, label: Hashable) -> None:

@@ -13,6 +13,7 @@ from jax import Array
 from jax.lax import stop_gradient
 
 from credax.gauss.spread import Spread
+from credax.infer.angles import nearest
 from credax.infer.family import Family
 from credax.infer.guard import guarded
 from credax.infer.structure import Flat
@@ -53,9 +54,11 @@ class Predicted(NamedTuple):
 @jax.jit
 def log_likelihood(system: System, values: Array, noise: Spread | Family) -> Array:
     """Of `values` in the order of time."""
-    return guarded(
-        _given, system.path(), system.observe, system.knots[1:], values, noise
-    )
+    path, ts = system.path(), system.times.knots[1:].astype(values.dtype)
+    if system.observed_periods is not None:
+        predicted = jax.vmap(system.observe)(ts, stop_gradient(path.mean))
+        values = nearest(values, predicted, system.observed_periods)
+    return guarded(_given, path, system.observe, ts, values, noise)
 
 
 def _given(

@@ -1,15 +1,24 @@
-"""The state's passage from each data time to the next, as a filter needs it."""
+"""The state's passage from each data time to the next, as a filter needs it.
+
+Called, a passage is linearised about one state. `scattered` moves many, a row each, and
+with a key adds process noise and the solver's error to them.
+"""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from credax.gauss.roots import covariance_root, safe_sqrt
+from credax.gauss.spread import Spread
+from credax.infer.discrete import Map
 from credax.infer.system import System
-from credax.ode.path import Path
+from credax.ode.path import Path, solved
 from credax.ode.problem import Problem
-from credax.ode.process import MAX_LINEARISED, Advanced, advance
+from credax.ode.process import Advanced, advance, within
 from credax.tracing.pytree import pytree
+
+# Tangents are differences over this share of the widest direction.
+NUDGE = 0.05
 
 
 @pytree
@@ -28,61 +37,127 @@ class Exact:
         matrix, root = self.matrices[which], self.roots[which]
         if self.forced is None:
             mean = matrix @ x + self.offsets[which]
-            return Advanced(mean, matrix, root, 0 * mean[:, None], jnp.array(True))
+            return Advanced(mean, matrix, root, root[:, :0], jnp.array(True))
         path = self.forced
         before = jnp.where(k > 0, path.mean[k - 1], self.start)
         mean = path.mean[k] + matrix @ (x - before)
         return Advanced(mean, matrix, root, path.shape[k][:, None], path.known[k])
 
+    def scattered(
+        self, k: Array, members: Array, key: Array | None, substeps: int
+    ) -> tuple[Array, Array]:
+        origin = self(k, jnp.zeros_like(members[0]))
+        members = members @ origin.matrix.T + origin.mean[None]
+        if key is not None:
+            root = jnp.hstack([origin.noise, origin.error])
+            white = Spread(jnp.ones(())).draws(key, (len(members), root.shape[1]))
+            members += white @ root.T
+        return members, origin.known
+
 
 @pytree
 class Integrated:
-    """Linearised about the solution from `x`."""
+    """By the solver."""
 
     problem: Problem
     knots: Array
-    process: Array | None
+    process: Spread | None
 
     def __call__(self, k: Array, x: Array) -> Advanced:
-        span = jax.lax.dynamic_slice_in_dim(self.knots, k, 2)
-        return advance(self.problem, x, span, self.process, k == 0)
+        process = self.process and self.process.matrix(len(x))
+        return advance(self.problem, x, self.span(k), process, k == 0)
+
+    def scattered(
+        self, k: Array, members: Array, key: Array | None, substeps: int
+    ) -> tuple[Array, Array]:
+        """Noise enters at both ends of each substep, which errs on the wide side."""
+        span, is_noisy = self.span(k), key is not None and self.process is not None
+        count = substeps if is_noisy else 1
+        ends = jnp.linspace(span[0], span[1], count + 1)
+
+        def kicked(members: Array, j: Array) -> Array:
+            if key is None or self.process is None:
+                return members
+            time = (span[1] - span[0]) / jnp.where(j % count == 0, 2 * count, count)
+            noise = self.process.draws(jax.random.fold_in(key, j), members.shape)
+            return members + safe_sqrt(time) * noise
+
+        def substep(members: Array, j: Array) -> tuple[Array, Array]:
+            def moved(x: Array) -> Path:
+                part = jax.lax.dynamic_slice_in_dim(ends, j, 2)
+                return solved(*within(self.problem, x, part, (k == 0) & (j == 0)))
+
+            mean, shape, _, known = (rows[:, 0] for rows in jax.vmap(moved)(members))
+            if key is not None:
+                own = jax.random.fold_in(key, count + 1 + j)
+                mean += shape * jax.random.normal(own, (len(mean), 1), mean.dtype)
+            return kicked(mean, j + 1), known.all()
+
+        first = kicked(members, jnp.int32(0))
+        members, known = jax.lax.scan(substep, first, jnp.arange(count))
+        return members, known.all()
+
+    def span(self, k: Array) -> Array:
+        return jax.lax.dynamic_slice_in_dim(self.knots, k, 2)
 
 
-@pytree
-class Steps:
-    passage: Exact | Integrated
-    lengths: Array
-    looseness: Array | None
-
-    @staticmethod
-    def of(system: System) -> "Steps":
-        return Steps(_passage(system), system.times.steps, system.looseness)
-
-    def __call__(self, k: Array, x: Array) -> Advanced:
-        """From `x` at the time before, to the data time `k`."""
-        new = self.passage(k, x)
-        if self.looseness is None:
-            return new
-        loose = jnp.diag(self.looseness * safe_sqrt(jnp.asarray(self.lengths)[k]))
-        return new._replace(error=jnp.hstack([new.error, loose]))
+Passage = Exact | Integrated | Map
 
 
-def _passage(system: System) -> Exact | Integrated:
-    if system.affine is not None:
-        linear = system.linear()
-        matrices, offsets, covs, index = linear.transitions(linear.process)
-        forced = system.path() if system.is_forced() else None
-        return Exact(matrices, offsets, _roots(covs), index, system.mean, forced)
-    if system.size > MAX_LINEARISED:
-        raise ValueError(
-            f"With an uncertain start, process noise or `data_adaptive`, a nonlinear "
-            f"model may have {MAX_LINEARISED} unknowns, and this has {system.size}. Give "
-            "a known `y0`, built from sampled parameters or by cx.latent_trajectory, and "
-            "no process noise."
-        )
-    assert system.problem is not None
-    process = system.process and system.process.matrix(system.size)
-    return Integrated(system.problem, system.knots, process)
+def passage_of(system: System) -> Passage:
+    if system.map is not None:
+        return system.map
+    if system.affine is None:
+        assert system.problem is not None
+        return Integrated(system.problem, system.knots, system.process)
+    linear = system.linear()
+    matrices, offsets, covs, index = linear.transitions(linear.process)
+    forced = system.path() if system.is_forced() else None
+    return Exact(matrices, offsets, _roots(covs), index, system.mean, forced)
 
 
 _roots = jax.jit(jax.vmap(covariance_root))
+
+
+def tangents(
+    passage: Passage, k: Array, x: Array, columns: Array
+) -> tuple[Array, Array, Array, Array, Array]:
+    """A passage with no matrix of the state's size, unless it has one already.
+
+    Gives the state, where the `columns` went, the noise as a root and as an independent
+    std, and whether the state is known. A solver's process noise enters at the end.
+    """
+    if isinstance(passage, Exact):
+        mean, matrix, noise, error, known = passage(k, x)
+        return mean, matrix @ columns, jnp.hstack([noise, error]), 0 * x, known
+
+    # Central differences serve any solver, and have derivatives of their own.
+    lengths = jax.lax.stop_gradient(jnp.linalg.norm(columns, axis=0))
+    reach = NUDGE * lengths.max() / jnp.where(lengths > 0, lengths, 1)
+    reach = jnp.where(reach > 0, reach, 1)
+    offsets = (columns * reach[None]).T
+    points = x[None] + jnp.vstack([0 * offsets[:1], offsets, -offsets])
+    points, known = passage.scattered(k, points, None, 1)
+    above, below = jnp.split(points[1:], 2)
+    moved = (above - below).T / (2 * reach[None])
+    if isinstance(passage, Map):
+        time, error = jnp.asarray(passage.counts)[k].astype(x.dtype), x[:, None][:, :0]
+    else:
+        problem, span = within(passage.problem, x, passage.span(k), k == 0)
+        time, error = span[1] - span[0], solved(problem, span).shape.T
+    process, scale = passage.process or Spread(jnp.zeros((), x.dtype)), safe_sqrt(time)
+    if process.cov is None:
+        return (
+            points[0],
+            moved,
+            error,
+            jnp.broadcast_to(scale * process.std, x.shape),
+            known,
+        )
+    return (
+        points[0],
+        moved,
+        jnp.hstack([scale * process.root(len(x)), error]),
+        0 * x,
+        known,
+    )

@@ -38,6 +38,15 @@ def affine_field(field: Flat, size: int, is_known: bool) -> Affine | None:
     )
 
 
+def is_affine(function: Flat, like: Numbers) -> bool:
+    return not _dependence(function, like).nonlinear
+
+
+@jax.jit
+def _dependence(function: Flat, like: Numbers) -> Dependence:
+    return graph_of(function, len(like)).result.dependence
+
+
 def affine_sensors(observe: Flat, size: int, ts: Numbers) -> Numbers | None:
     """The matrix of an affine `observe`: one for all times, or one for each."""
     dependence, terms = _linear_part(observe, size)

@@ -1,23 +1,26 @@
 """A model and its sensors, as functions of one flat vector of unknowns."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jax import Array
 
 from credax.gauss.checks import Numbers
 from credax.gauss.spread import Spread
+from credax.infer.discrete import Map
 from credax.infer.doses import Doses
 from credax.infer.linear import Linear
 from credax.infer.staging import hoisted
-from credax.infer.structure import Affine, Flat
+from credax.infer.structure import Affine, Flat, is_affine
 from credax.infer.times import Times
 from credax.ode.inputs import as_times
 from credax.ode.path import Path, solved
 from credax.ode.problem import Problem
 from credax.tracing.pytree import pytree, static
 
-_solved = hoisted(solved)
+# Fewer adaptive steps than this could miss a pulse.
+FEWEST_STEPS = 16
 
 
 @pytree
@@ -30,12 +33,19 @@ class System:
     process: Spread | None
     observe: Flat
     affine: Affine | None
-    problem: Problem | None  # None where matrix exponentials need no solver
+    problem: Problem | None  # None where no solver is needed
     doses: Doses | None  # if there is no `problem` to hold them
+    map: Map | None
+    state_size: int = static()  # the unknowns that follow are the inputs'
     # Whether the solver's error enters step by step, so that the data can correct it.
     data_adaptive: bool = static()
     has_tolerance: bool = static()  # or a step, from the user
-    # More of that error, for each unknown and per square root of time, to temper a fit.
+    filter: Any = None  # a Filter, if the user has chosen one
+    key: Array | None = None
+    gate: Numbers | None = None
+    periods: Numbers | None = None
+    observed_periods: Numbers | None = None
+    # More of the solver's error, for each unknown and per root of time, to temper a fit.
     looseness: Array | None = None
 
     @property
@@ -49,8 +59,19 @@ class System:
     def is_one_path(self) -> bool:
         """Whether the data cannot move the state."""
         is_corrected = self.data_adaptive and self.problem is not None
-        spreads = self.start, self.process, self.looseness
-        return not is_corrected and all(spread is None for spread in spreads)
+        given = self.start, self.process, self.looseness, self.gate, self.filter
+        return not is_corrected and all(x is None for x in given)
+
+    def is_linear(self) -> bool:
+        """Whether the dynamics are proven to be affine in the state."""
+        if self.affine is not None:
+            return True
+        if self.map is not None:
+            return is_affine(self.map.step, self.mean)
+        assert self.problem is not None
+        agenda = self.problem.agenda
+        resets = agenda is not None and agenda.resets_state
+        return not resets and is_affine(self.problem.system.field, self.mean)
 
     def is_forced(self) -> bool:
         """Whether its path takes more than one matrix exponential for each step."""
@@ -65,6 +86,8 @@ class System:
 
     def path(self) -> Path:
         """From the mean start, with no noise."""
+        if self.map is not None:
+            return _mapped(self.map, self.mean)
         if self.problem is not None:
             return _solved(dataclasses.replace(self.problem, y0=self.mean), self.knots)
         linear = self._whole()
@@ -78,3 +101,14 @@ class System:
         none = Spread(np.zeros((), self.mean.dtype))
         spreads = self.start or none, self.process or none
         return Linear(*self.affine, self.mean, *spreads, self.times)
+
+
+@hoisted
+def _solved(problem: Problem, knots: Numbers) -> Path:
+    if problem.dtmax is None:
+        longest = (knots[-1] - knots[0]) / FEWEST_STEPS
+        problem = dataclasses.replace(problem, dtmax=longest)
+    return solved(problem, knots)
+
+
+_mapped = hoisted(Map.path)

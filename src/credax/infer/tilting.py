@@ -14,7 +14,9 @@ from jax import Array
 from jax.lax import stop_gradient
 from jax.scipy.special import log_ndtr
 
+from credax.gauss import Normal
 from credax.gauss.roots import safe_sqrt
+from credax.infer.family import Family
 
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 _LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
@@ -79,3 +81,33 @@ def _moments(points: Array, log_weights: Array) -> tuple[Array, Array]:
     weights = jax.nn.softmax(log_weights)
     mean = jnp.sum(weights * points)
     return mean, safe_sqrt(jnp.sum(weights * (points - mean) ** 2))
+
+
+def absorbed(
+    joint: Normal, seen: Normal, family: Family, row: Array, values: Array
+) -> tuple[Normal, Array, Array]:
+    """`joint` after one sensor and then the next, their log-evidence, and their misfit.
+
+    `seen` is their prediction, whose root has the same columns. The update is Potter's.
+    """
+    index, size = jnp.arange(len(values)), len(joint.mean)
+
+    def absorb(both: Normal, j: Array) -> tuple[Normal, tuple[Array, Array]]:
+        own, is_missing = jnp.where(index == j, values, jnp.nan), jnp.isnan(values[j])
+
+        def log_prob(x: Array) -> Array:
+            return family.row_log_probs(row, jnp.broadcast_to(x, own.shape), own)[j]
+
+        mean, direction = both.mean[size + j], both.root[size + j]
+        std = safe_sqrt(jnp.sum(direction**2))
+        unit = direction / jnp.where(std > 0, std, 1)
+        after = tilted(log_prob, jnp.where(is_missing, 0.5, mean), std)
+        moved = both.root @ unit
+        root = both.root + (after.std - 1) * jnp.outer(moved, unit)
+        terms = after.log_evidence, after.mean**2 + after.std**2
+        counted = jnp.where(is_missing, 0, terms[0]), jnp.where(is_missing, 0, terms[1])
+        return Normal(both.mean + after.mean * moved, root), counted
+
+    first = jax.tree.map(lambda x, y: jnp.concatenate([x, y]), joint, seen)
+    last, (evidences, misfits) = jax.lax.scan(absorb, first, index)
+    return Normal(last.mean[:size], last.root[:size]), evidences.sum(), misfits.sum()

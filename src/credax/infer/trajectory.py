@@ -16,7 +16,8 @@ from credax.gauss.checks import as_real
 from credax.infer.dates import Clock
 from credax.infer.drawing import random_path
 from credax.infer.family import Family
-from credax.infer.flattening import Keywords, flatten
+from credax.infer.flattening import flatten
+from credax.infer.keywords import Keywords
 from credax.infer.likelihood import along, flat_noise, log_density, of_one_subject
 from credax.infer.observations import (
     Observations,

@@ -19,7 +19,7 @@ from credax.tracing.derivatives import Pass, differentiable
 from credax.tracing.program import equations
 
 # The gap over the fine twin's error. Short steps give twice this, but a kink far less.
-SMOOTH_RATIO = 2.0 ** (dormand_prince.ORDER - 1) - 2
+SMOOTH_RATIO = 2.0 ** (dormand_prince.ORDER - 1)
 KINKED_RATIO = 3.0
 _KINKS = frozenset("abs ceil clamp cond floor max min round select_n sign".split())  # noqa: SIM905
 

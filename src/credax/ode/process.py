@@ -14,7 +14,7 @@ from credax.gauss import Chain, Conditional, Normal
 from credax.gauss.checks import Numbers
 from credax.gauss.roots import covariance_root
 from credax.ode import stops
-from credax.ode.events import Dose, Event, Jump, Trigger
+from credax.ode.events import Dose, Event, Jump, Timed, Trigger
 from credax.ode.job import few_inputs
 from credax.ode.path import solved
 from credax.ode.pose import Options, pose, usual_rtol
@@ -40,18 +40,37 @@ class Advanced(NamedTuple):
     known: Array
 
 
-def advance(
-    problem: Problem, x: Array, span: Array, process: Numbers | None, is_first: Array
-) -> Advanced:
-    """Carry `x` over `span`, while noise adds the covariance `process` in unit time.
+def within(
+    problem: Problem, x: Array, span: Array, is_first: Array
+) -> tuple[Problem, Array]:
+    """The problem from `x` over a part of its time, and the ends of that part.
 
     What happens at the span's start is left to the span before, unless it `is_first`.
     """
-    system, size = problem.system, len(x)
-    now = system.elapsed(span[0])
+    system, agenda = problem.system, problem.agenda
     # Nothing happens between times that only rounding tells apart.
     instant = abs(span[1] - span[0]) < 64 * jnp.finfo(x.dtype).eps * abs(span[0])
     span = jnp.where(instant, span[0], span)
+    if agenda is not None:
+        low, long_ago = system.elapsed(span[0]), system.time(-1 - abs(system.t0))
+
+        def pending(timed: Timed) -> Timed:
+            is_past = system.elapsed(timed.times) <= low + stops.slack(system, low)
+            return timed._replace(
+                times=jnp.where(is_past & ~is_first, long_ago, timed.times)
+            )
+
+        agenda = dataclasses.replace(agenda, timed=tuple(map(pending, agenda.timed)))
+    system = dataclasses.replace(system, t0=span[0], t1=span[1], invariant=None)
+    return dataclasses.replace(problem, system=system, y0=x, agenda=agenda), span
+
+
+def advance(
+    problem: Problem, x: Array, span: Array, process: Numbers | None, is_first: Array
+) -> Advanced:
+    """Carry `x` over `span`, while noise adds the covariance `process` in unit time."""
+    system, size = problem.system, len(x)
+    now, (part, span) = system.elapsed(span[0]), within(problem, x, span, is_first)
     # The derivative is integrated, not differentiated, so that the steps suit it too.
     nothing = None if process is None else jnp.zeros((size, size), x.dtype)
     start = x, jnp.eye(size, dtype=x.dtype), nothing
@@ -66,7 +85,7 @@ def advance(
         rtol=rtol,
         atol=jax.lax.stop_gradient((0.0, rtol, faint)),
         dt=problem.dt,
-        events=_events(problem, span, is_first, process is not None),
+        events=_events(system, part, process is not None),
         throw=False,
     )
     job, span, _ = pose(_rates, start, span, (system, process), options)
@@ -108,18 +127,13 @@ def _mapped(function: Callable[[Array], Array], moments: Moments) -> Moments:
 
 
 def _events(
-    problem: Problem, span: Array, is_first: Array, has_cov: bool
+    system: System, problem: Problem, has_cov: bool
 ) -> list[Dose | Jump | Event]:
-    """The problem's events within `span`, as they act on the moments."""
+    """The problem's events, as they act on the moments."""
     if problem.agenda is None:
         return []
-    system, events = problem.system, []
-    low = system.elapsed(span[0])
+    events = []
     for times, amounts, reset in problem.agenda.timed:
-        is_past = ~is_first & (system.elapsed(times) <= low + stops.slack(system, low))
-        times = jnp.where(
-            is_past, system.time(-system.span - 1 - abs(system.t0)), times
-        )
         if amounts is None:
             events.append(Jump(times, reset and Partial(_reset, reset)))
             continue

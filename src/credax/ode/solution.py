@@ -93,13 +93,7 @@ class Solution:
 
     def interval(self, level: float = 0.95) -> tuple[PyTree, PyTree]:
         """The lower and upper end of the central interval with this probability."""
-        if not 0 < level < 1:
-            raise ValueError(f"`level` must lie between 0 and 1, not {level!r}.")
-        width = NormalDist().inv_cdf((1 + level) / 2)
-        low = jax.tree.map(lambda mean, std: mean - width * std, self.mean, self.std)
-        return low, jax.tree.map(
-            lambda mean, std: mean + width * std, self.mean, self.std
-        )
+        return interval(self.mean, self.std, level)
 
     @property
     def cov(self) -> Array:
@@ -273,3 +267,11 @@ def _cov(solution: Solution) -> Array:
     if isinstance(work, Ensemble) and "process" in parts:
         cov += scaled(work.process_correlations(ts), parts["process"])
     return cov.reshape(*solution.ts.shape, *cov.shape[1:])
+
+
+def interval(mean: PyTree, std: PyTree, level: float) -> tuple[PyTree, PyTree]:
+    if not 0 < level < 1:
+        raise ValueError(f"`level` must lie between 0 and 1, not {level!r}.")
+    width = NormalDist().inv_cdf((1 + level) / 2)
+    low = jax.tree.map(lambda mean, std: mean - width * std, mean, std)
+    return low, jax.tree.map(lambda mean, std: mean + width * std, mean, std)

@@ -1,0 +1,182 @@
+"""Ensemble Kalman filters, with a smoother of fixed lag."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike
+
+from credax.assimilation.analysis import analyse, shuffle
+from credax.gauss import Normal
+from credax.gauss.checks import Numbers
+from credax.gauss.spread import Spread
+from credax.infer.angles import nearest
+from credax.infer.filtering import (
+    Carry,
+    Filter,
+    Marginals,
+    Pass,
+    Row,
+    Setting,
+    boost,
+    checked_inflation,
+    require_noisy_gaussian,
+)
+from credax.ode.inputs import as_count
+from credax.ode.limits import require_memory
+
+# Sampling takes about freedom / members of the variance at each update. This many times
+# that is put back, and more where the data are perturbed too.
+SAMPLING_LOSS = {True: 1.2, False: 2.6}
+
+
+class Update(NamedTuple):
+    apply: Callable[[Array], Array]  # to a stack of ensembles
+    misfit: Array
+    log_determinant: Array
+    freedom: Array  # one number, or one for each unknown
+
+
+class EnKF(Filter):
+    """The ensemble Kalman filter.
+
+    Args:
+        members: The size of the ensemble.
+        inflation: Multiplies the anomalies after each analysis. By default it makes up
+            for the variance that sampling loses, and grows while the data keep surprising
+            the filter.
+        square_root: Transform the anomalies, in place of perturbing the data. It needs
+            fewer members.
+        lag: How many later data times the smoother uses. By default 8, more for hundreds
+            of members, and fewer where memory is short.
+        substeps: Into how many parts an interval is cut to add process noise to a
+            nonlinear differential equation.
+    """
+
+    members: int = eqx.field(static=True)
+    inflation: Numbers | None
+    square_root: bool = eqx.field(static=True)
+    lag: int | None = eqx.field(static=True)
+    substeps: int = eqx.field(static=True)
+
+    largest_affine: ClassVar[int] = 512
+    leniency: ClassVar[float] = 100.0
+
+    def __init__(
+        self,
+        members: int = 40,
+        inflation: ArrayLike | None = None,
+        *,
+        square_root: bool = False,
+        lag: int | None = None,
+        substeps: int = 2,
+    ) -> None:
+        self.members = as_count(members, "members")
+        if self.members < 2:
+            raise ValueError("`members` must be 2 or more, to have a spread.")
+        self.inflation, self.square_root = checked_inflation(inflation), square_root
+        self.lag = lag if lag in (None, 0) else as_count(lag, "lag")
+        self.substeps = as_count(substeps, "substeps")
+
+    def prepared(self, setting: Setting) -> Self:
+        require_noisy_gaussian(setting, type(self).__name__)
+        widest = max(
+            setting.system.size * (self._lag(setting) + 1), setting.values.shape[1]
+        )
+        cure = "Use fewer `members`, or a shorter `lag`."
+        require_memory(
+            self.members * widest, setting.values.dtype, "The ensemble", cure
+        )
+        return self
+
+    def start(self, setting: Setting, key: Array) -> Array:
+        system = setting.system
+        members = jnp.broadcast_to(system.mean, (self.members, system.size))
+        return members + (
+            0 if system.start is None else system.start.draws(key, members.shape)
+        )
+
+    def run(self, setting: Setting, first: Carry) -> Pass:
+        """Within a pass, the belief is the ensembles of the last few times, newest first."""
+        stack = jnp.broadcast_to(
+            first.belief, (self._lag(setting) + 1, *first.belief.shape)
+        )
+        rows, smoothed, last = super().run(setting, first._replace(belief=stack))
+        return Pass(rows, smoothed, last._replace(belief=last.belief[0]))
+
+    def step(self, setting: Setting, carry: Carry, k: Array) -> tuple[Array, Row, Any]:
+        system, keys = setting.system, jax.random.split(carry.key, 3)
+        members, known = setting.passage.scattered(
+            k, carry.belief[0], keys[0], self.substeps
+        )
+        members = nearest(members, members[0], system.periods)
+        seen = jax.vmap(setting.observe, (None, 0))(k, members)
+        seen = _normal(nearest(seen, seen[0], system.observed_periods))
+        surprise, unused, predicted = setting.surprise(k, seen.mean, seen.std**2)
+        columns = jnp.hstack([surprise[:, None], seen.root])[None]
+        white, normaliser = setting.noise_at(k).whiten(columns, unused[None])
+        surprises, spread = white[0, :, :1].T, white[0, :, 1:].T
+        if not self.square_root:
+            noise = Spread(jnp.where(unused, 0, 1)).draws(keys[1], spread.shape)
+            surprises = surprises + noise - (self.members - 1) ** 0.5 * spread
+        update = self.update(spread, surprises)
+        stack = update.apply(jnp.concatenate([members[None], carry.belief[:-1]]))
+        if self.square_root:
+            stack = shuffle(keys[2], self.members, stack.dtype).apply(stack)
+        after = _normal(stack[0])
+        factor = self._factor(
+            setting, _normal(members), after, update.freedom, carry.alarm
+        )
+        factor = jnp.where((update.freedom > 0) & ~unused.all(), factor, 1)
+        factor = jnp.broadcast_to(factor, after.mean.shape).astype(stack.dtype)
+        members = stack[0] + (factor - 1)[None] * (stack[0] - after.mean[None])
+        stack = jnp.concatenate([members[None], stack[1:]])
+
+        evidence = -(update.misfit + update.log_determinant) / 2 - normaliser
+        evidence = jnp.where(known, evidence, -jnp.inf)
+        filtered = setting.described(k, _normal(members))
+        row = Row(evidence, update.misfit, ~unused, predicted, after.mean, filtered)
+        oldest = jnp.maximum(k + 1 - len(stack), 0)
+        return stack, row, setting.described(oldest, _normal(stack[-1]))
+
+    def update(self, spread: Array, surprises: Array) -> Update:
+        mixing, misfit, log_determinant, freedom = analyse(spread, surprises)
+        return Update(mixing.apply, misfit, log_determinant, freedom)
+
+    def smoothed(self, setting: Setting, last: Array, kept: Marginals) -> Marginals:
+        count, lag = len(setting.values), len(last) - 1
+        rows = jnp.arange(count - lag, count)
+        rest = jax.vmap(setting.described)(rows, jax.vmap(_normal)(last[:lag][::-1]))
+        return jax.tree.map(lambda x, y: jnp.concatenate([x[lag:], y]), kept, rest)
+
+    def _factor(
+        self,
+        setting: Setting,
+        before: Normal,
+        after: Normal,
+        freedom: Array,
+        alarm: Array,
+    ) -> Array:
+        if self.inflation is not None:
+            return self.inflation
+        factor = jnp.sqrt(1 + SAMPLING_LOSS[self.square_root] * freedom / self.members)
+        # What the data have not narrowed is not widened.
+        narrowed = before.std / jnp.where(after.std > 0, after.std, 1)
+        factor = jnp.clip(narrowed, 1, factor)
+        is_state = jnp.arange(len(narrowed)) < setting.system.state_size
+        return factor * jnp.where(is_state, boost(alarm), 1)
+
+    def _lag(self, setting: Setting) -> int:
+        room = 2**25 // (self.members * setting.system.size)
+        lag = (
+            min(8 + self.members // 100, max(room, 1)) if self.lag is None else self.lag
+        )
+        return min(lag, len(setting.values) - 1) if setting.smooths else 0
+
+
+def _normal(members: Array) -> Normal:
+    mean = members.mean(axis=0)
+    return Normal(mean, (members - mean[None]).T / (len(members) - 1) ** 0.5)
