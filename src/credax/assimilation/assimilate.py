@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from jaxtyping import PyTree
 
 from credax.assimilation.choice import Choice
@@ -21,6 +22,8 @@ from credax.infer.filtering import Carry, Filter, Marginals, Setting
 from credax.infer.keywords import Keywords, with_filter
 from credax.infer.likelihood import posed, setting_of
 from credax.infer.observations import Observations, row_shape
+from credax.infer.state import View
+from credax.infer.structure import Flat
 from credax.ode.model import Model
 from credax.ode.result import SolveError
 from credax.tracing.frozen import Frozen
@@ -92,7 +95,7 @@ def _assimilated(call: Frozen, data: Observations, before: _Onward | None) -> Es
         progress = work > LONG_RUN and not is_traced((system, values, jnp.zeros(())))
     example = np.zeros((), system.mean.dtype), np.zeros(system.size, system.mean.dtype)
     system = dataclasses.replace(system, filter=method)
-    view = trace(flat.view, *example)
+    view = trace(Partial(_viewed, flat.view, system.observe), *example)
     method, setting = setting_of(system, values, noise, view, smooth, progress)
     axes = f.coordinates() if isinstance(f, Model) else {}
     nodes = tuple((name, tuple(x.tolist())) for name, x in axes.items())
@@ -128,18 +131,20 @@ def _run(
     innovations = (
         nearest(values, predicted, setting.system.observed_periods) - predicted
     )
-    measured = values, rows.predicted, innovations, ~rows.used & ~jnp.isnan(values)
-    values, predicted, innovations, rejected = jax.tree.map(
+    fitted, rejected = _part(smoothed, 2), ~rows.used & ~jnp.isnan(values)
+    measured = values, rows.predicted, fitted, innovations, rejected
+    values, predicted, fitted, innovations, rejected = jax.tree.map(
         lambda x: x.reshape(len(x), *shape), measured
     )
     estimate = Estimate(
         ts=None,
         mean=smoothed.mean[0],
         std=smoothed.std[0],
-        filtered=Marginals(filtered.mean[0], filtered.std[0]),
-        inputs=Marginals(smoothed.mean[1], smoothed.std[1]),
+        filtered=_part(filtered, 0),
+        inputs=_part(smoothed, 1),
         values=values,
         predicted=predicted,
+        fitted=fitted,
         innovations=innovations,
         rejected=rejected,
         log_likelihood=jnp.where(is_sound[-1], total + rows.evidence.sum(), -jnp.inf),
@@ -148,6 +153,15 @@ def _run(
         _labels=labels,
     )
     return estimate, carry, rows.evidence
+
+
+def _viewed(view: View, observe: Flat, t: Array, x: Array) -> tuple[Any, ...]:
+    """The state, the inputs, and what the sensors see."""
+    return *view(t, x), observe(t, x)
+
+
+def _part(rows: Marginals, which: int) -> Marginals:
+    return Marginals(rows.mean[which], rows.std[which])
 
 
 def _where(is_sound: Array, rows: Marginals) -> Marginals:

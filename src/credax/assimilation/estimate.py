@@ -34,6 +34,7 @@ class Estimate(eqx.Module):
         values: The data, in the order of `ts`.
         predicted: `mean` and `std` of each row of data, given the rows before. The `std`
             includes Gaussian noise.
+        fitted: `mean` and `std` of what `observe` returns, given all the data.
         innovations: The data less their predicted mean.
         rejected: Which data the `gate` left out.
         log_likelihood: Of the data, those before an `update` included.
@@ -47,6 +48,7 @@ class Estimate(eqx.Module):
     inputs: Marginals
     values: Array
     predicted: Marginals
+    fitted: Marginals
     innovations: Array
     rejected: Array
     log_likelihood: Array

@@ -53,7 +53,7 @@ class Row(NamedTuple):
     used: Array  # which data were neither missing nor gated
     predicted: Marginals  # of the data, with their noise if that is Gaussian
     mean: Array  # of the flat unknowns
-    filtered: Marginals | None  # of the state and the inputs, if there is a view
+    filtered: Marginals | None  # of what the view reports, if there is one
 
 
 class Carry(NamedTuple):
@@ -78,7 +78,7 @@ class Setting:
     passage: Passage
     values: Numbers
     noise: Spread | Family
-    view: Program | None  # (t, x) -> the state and the inputs. None for a likelihood
+    view: Program | None  # (t, x) -> all that is reported. None for a likelihood
     smooths: bool = static()
     progress: bool = static()
 
@@ -114,7 +114,7 @@ class Setting:
     def described(
         self, k: Array, belief: Normal, rest: Array | None = None
     ) -> Marginals | None:
-        """The state and the inputs. `rest` is a further, independent std of each unknown."""
+        """What the view reports. `rest` is a further, independent std of each unknown."""
         if (view := self.view) is None:
             return None
         mean, change = jax.linearize(lambda x: view(self.time(k), x), belief.mean)
