@@ -17,6 +17,7 @@ nav:
   - Inference: inference.md
   - Observations: observations.md
   - Fitting: fitting.md
+  - Assimilation: assimilation.md
   - Notebooks:
       - notebooks/solve_ode.py
       - notebooks/doses.py
@@ -28,6 +29,9 @@ nav:
       - notebooks/epidemic.py
       - notebooks/heat_sensors.py
       - notebooks/dosing_population.py
+      - notebooks/nile_and_co2.py
+      - notebooks/lorenz96.py
+      - notebooks/reaction_diffusion_filter.py
   - Benchmarks: benchmarks.md
   - API: api.md
 

@@ -235,6 +235,27 @@ def test_a_gap_where_the_sensor_has_no_value_spares_the_gradient():
     assert_same_value_and_gradient(ours, exact, 0.9)
 
 
+def test_states_of_zero_spare_the_gradient_under_counts_and_logarithms():
+    def value(k, data):
+        return cx.log_likelihood(lambda t, y, k: k * (10 - y), [0.0, 1.0], data, k)
+
+    def counts(k):
+        def noise(predicted):
+            return dist.NegativeBinomial2(predicted, 3 * k)
+
+        return value(k, cx.Observations([0, 1], [[0, 2], [5, 9]], noise=noise))
+
+    def logs(k):
+        values = [[np.nan, 0.1], [1.7, 2]]
+        return value(
+            k, cx.Observations([0, 1], values, 0.2, lambda t, y, _: jnp.log(y))
+        )
+
+    for function in counts, logs:
+        difference = (function(1 + 1e-6) - function(1 - 1e-6)) / 2e-6
+        assert_allclose(jax.jit(jax.grad(function))(1.0), difference, rtol=1e-5)
+
+
 def test_a_pde_with_sensors_between_its_nodes():
     """Burgers' equation has this solution, by Cole and Hopf's transformation."""
     grid = cx.Grid(x=(0, 2 * np.pi), points=32, periodic=True)

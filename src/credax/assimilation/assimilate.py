@@ -59,7 +59,7 @@ def assimilate(
         SolveError: If the filter fails. A traced call gives NaN and a `status` instead.
     """
     call = Frozen.of(
-        (f, y0, args, with_filter(keywords, Choice()), smooth, progress, throw)
+        (f, y0, args, with_filter(keywords, Choice(None)), smooth, progress, throw)
     )
     return _assimilated(call, data, None)
 
@@ -88,8 +88,8 @@ def _assimilated(call: Frozen, data: Observations, before: _Onward | None) -> Es
     if before is None:
         # Later passes must use the same filter, and the same step of a map.
         step = {} if system.map is None else {"dt": system.map.dt}
-        keywords = keywords | {"method": method.unlocated()} | step
-        call = Frozen.of((f, y0, args, keywords, smooth, progress, throw))
+        kept = keywords | {"method": method.unlocated()} | step
+        call = Frozen.of((f, y0, args, kept, smooth, progress, throw))
     if progress is None:
         work = len(values) * system.size * min(system.size, 100)
         progress = work > LONG_RUN and not is_traced((system, values, jnp.zeros(())))

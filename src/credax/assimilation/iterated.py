@@ -42,7 +42,7 @@ class IEKS(EKF):
             states, white = given_all(old[0])
             start = first.belief.mean + first.belief.root @ white
             about = _About(jnp.ones(()), jnp.vstack([start, states.mean]))
-            _, rows, kept = about.forward(smoothing, first)
+            rows, kept = about.forward(smoothing, first)[1:]
             is_sound = jnp.isfinite(rows.evidence).all()
             return choose(is_sound, (kept, rows.evidence), old), None
 

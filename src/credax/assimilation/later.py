@@ -75,7 +75,7 @@ def _like(new: Observations, old: Observations) -> Observations:
     )
 
 
-def after(keywords: dict[str, Any], time: Numbers) -> dict[str, Any]:
+def after(keywords: Any, time: Numbers) -> Any:
     """Starting at `time`, whose own doses and jumps have happened."""
 
     def pending(event: Any) -> Any:

@@ -1,6 +1,6 @@
 """Which sensors lie near which unknowns."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -40,7 +40,7 @@ class Neighbours(NamedTuple):
         at, width = _sensor_places(system, points, box)
         points, index = points[is_placed], np.flatnonzero(is_placed)
         is_local = width < 0.2 * extent.max()
-        tree = KDTree(at[is_local] % box % box, boxsize=box)
+        tree: Any = KDTree(at[is_local] % box % box, boxsize=box)
         if radius is None:
             radius = _radius(tree, points, members, extent)
 
@@ -84,9 +84,7 @@ def gaspari_cohn(distance: np.ndarray) -> np.ndarray:
     )
 
 
-def _radius(
-    tree: KDTree, points: np.ndarray, members: int, extent: np.ndarray
-) -> float:
+def _radius(tree: Any, points: np.ndarray, members: int, extent: np.ndarray) -> float:
     if tree.n <= members:
         return float(extent.max()) / 2
     some = points[:: max(len(points) // 1000, 1)]
@@ -104,7 +102,7 @@ def _sensor_places(
     observe, times = jax.tree.map(known, (system.observe, system.times.knots))
     dtype, is_placed = system.mean.dtype, np.isfinite(points[:, :1])
     turns = np.where(is_placed, np.exp(2j * np.pi * np.nan_to_num(points) / box), 0)
-    waves = np.hstack([is_placed, turns.real, turns.imag]).T.astype(dtype)
+    waves = np.hstack([is_placed, np.real(turns), np.imag(turns)]).T.astype(dtype)
     with eval_context():
         first, last = (
             np.asarray(_means_of(observe, t.astype(dtype), waves))

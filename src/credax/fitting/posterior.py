@@ -18,6 +18,7 @@ from credax.gauss.checks import Numbers
 from credax.gauss.spread import Spread
 from credax.infer import Observations
 from credax.infer.family import Family
+from credax.infer.filtering import rows_of
 from credax.infer.likelihood import Posed, in_time_order, log_density, posed, setting_of
 from credax.pde import PDE
 from credax.tracing.program import Program, trace
@@ -156,8 +157,7 @@ class Posterior:
             system = dataclasses.replace(
                 system, start=start, looseness=stds / step**0.5
             )
-            method, setting = setting_of(system, *problem[1:])
-            rows = method.run(setting, method.first(setting)).rows
+            rows = rows_of(*setting_of(system, *problem[1:]))
             is_known = jnp.isfinite(rows.evidence.cumsum())[:, None]
             return rows.evidence.sum(), jnp.where(is_known, rows.mean, jnp.nan)
 

@@ -90,9 +90,10 @@ class Family:
         if self.order is not None:
             rows, own = jnp.argsort(self.order), dataclasses.replace(self, order=None)
             return own.log_probs(predicted[rows], values[rows])[self.order]
-        # The logarithm of a prediction of zero must not spoil the others' derivatives.
-        is_idle = jnp.isnan(values) & (predicted == 0)
-        parts = self.whole(jnp.where(is_idle, stop_gradient(predicted), predicted))
+        # At a prediction of exactly zero, most densities have no derivative.
+        is_idle = (jnp.isnan(values) | (values == 0)) & (predicted == 0)
+        nearly = jnp.finfo(predicted.dtype).tiny ** 0.2
+        parts = self.whole(jnp.where(is_idle, nearly, predicted))
         return jnp.hstack(list(map(_log_probs, parts, self._split(values))))
 
     def row_log_probs(self, row: Array, predicted: Array, values: Array) -> Array:

@@ -17,6 +17,7 @@ from credax.gauss.roots import safe_sqrt
 from credax.gauss.spread import Spread
 from credax.infer.angles import nearest
 from credax.infer.family import Family
+from credax.infer.guard import beside_gaps
 from credax.infer.places import Places
 from credax.infer.stepping import Passage
 from credax.infer.system import System
@@ -86,9 +87,7 @@ class Setting:
         return self.system.times.knots[k + 1].astype(self.values.dtype)
 
     def observe(self, k: Array, x: Array) -> Array:
-        if self.view is None:
-            # Where nothing was measured, a likelihood needs no derivative of `observe`.
-            x = jnp.where(jnp.isnan(self.values[k]).all(), jax.lax.stop_gradient(x), x)
+        x = beside_gaps(x, self.values[k]) if self.view is None else x
         return self.system.observe(self.time(k), x)
 
     def noise_at(self, k: Array) -> Spread:
@@ -128,7 +127,7 @@ class Setting:
 class Filter(eqx.Module):
     """A way to carry a belief about the state through the data."""
 
-    inflation: eqx.AbstractVar[Numbers | None]
+    inflation: Numbers | None
 
     # The matrix of an affine field is formed only up to this many unknowns.
     largest_affine: ClassVar[int] = 4096
@@ -229,5 +228,9 @@ def require_noisy_gaussian(setting: Setting, name: str) -> None:
 
 
 @jax.jit
+def rows_of(method: Filter, setting: Setting) -> Row:
+    return method.run(setting, method.first(setting)).rows
+
+
 def log_likelihood(method: Filter, setting: Setting) -> Array:
-    return method.run(setting, method.first(setting)).rows.evidence.sum()
+    return rows_of(method, setting).evidence.sum()

@@ -65,3 +65,13 @@ def _of_some(
         return function([values.get(i, leaf) for i, leaf in enumerate(leaves)])
 
     return varied, {i: leaves[i] for i in places}
+
+
+def beside_gaps(x: Array, values: Array) -> Array:
+    """A state, such that `observe` has a derivative for those `values` that are missing.
+
+    The logarithm of a state of zero would otherwise spoil the derivatives of the rest.
+    """
+    missing = jnp.isnan(values)
+    x = x + jnp.where(missing.any() & (x == 0), jnp.finfo(x.dtype).tiny ** 0.4, 0)
+    return jnp.where(missing.all(), jax.lax.stop_gradient(x), x)

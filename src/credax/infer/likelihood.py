@@ -18,7 +18,7 @@ from credax.infer.extended import EKF
 from credax.infer.family import Family
 from credax.infer.filtering import Filter, Setting
 from credax.infer.flattening import Flattened, flatten
-from credax.infer.guard import guarded
+from credax.infer.guard import beside_gaps, guarded
 from credax.infer.keywords import Keywords
 from credax.infer.observations import Observations, flat_values
 from credax.infer.staging import hoisted
@@ -202,7 +202,7 @@ def along(observe: Flat, ts: Numbers, path: Numbers) -> Array:
 
 @hoisted
 def _residuals(observe: Flat, ts: Numbers, path: Numbers, values: Numbers) -> Array:
-    return values - along(observe, ts, path)
+    return values - along(observe, ts, jax.vmap(beside_gaps)(path, values))
 
 
 @hoisted

@@ -15,7 +15,7 @@ from jax.lax import stop_gradient
 from credax.gauss.spread import Spread
 from credax.infer.angles import nearest
 from credax.infer.family import Family
-from credax.infer.guard import guarded
+from credax.infer.guard import beside_gaps, guarded
 from credax.infer.structure import Flat
 from credax.infer.system import System
 from credax.ode.path import Path
@@ -69,14 +69,8 @@ def _given(
     if isinstance(noise, Family):
         value = _laplace(noise, Predicted.of(observe, ts, path), values)
     else:
-        # Where nothing was measured, `observe` need not have a derivative.
-        measured = jnp.where(is_empty, 0, np.arange(len(ts))).max()
-
-        def seen(rows: Array) -> Array:
-            other = stop_gradient(rows)[measured][None]
-            return jnp.where(is_empty.reshape(-1, *[1] * (rows.ndim - 1)), other, rows)
-
-        predicted = Predicted.of(observe, *jax.tree.map(seen, (ts, path)))
+        path = path._replace(mean=jax.vmap(beside_gaps)(path.mean, values))
+        predicted = Predicted.of(observe, ts, path)
         value = _gaussian(noise, predicted, values, missing)
     return jnp.where((path.known | is_empty).all(), value, -jnp.inf)
 

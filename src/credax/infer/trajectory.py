@@ -177,7 +177,7 @@ def latent_trajectory(
         return numpyro.sample(f"{name}_{part}", white)
 
     clock = Clock.of(ts, None, None)
-    system, _, view = flatten(f, y0, checked_times(ts), args, None, clock, keywords)
+    system, _, view, _ = flatten(f, y0, checked_times(ts), args, None, clock, keywords)
     path, times = random_path(system, normals), system.times
     rows = jax.vmap(view)(times.knots[1:].astype(path.dtype), path)
     state, inputs = jax.tree.map(times.unsort, rows)
