@@ -167,6 +167,41 @@ def test_a_count_against_adaptive_quadrature(count, log_mean, log_share):
     assert_allclose(found.mean[0], moment(1) / moment(0), rtol=1e-2)
 
 
+@pytest.mark.parametrize(
+    "noise, density, value",
+    [
+        (lambda x: dist.Laplace(x, 0.1), stats.laplace(0, 0.1), 0.3),
+        (lambda x: dist.Uniform(x - 0.01, x + 0.01), stats.uniform(-0.01, 0.02), 0.5),
+        (lambda x: dist.Cauchy(x, 0.1), stats.cauchy(0, 0.1), 2.0),
+    ],
+    ids=["kinked", "bounded", "heavy"],
+)
+def test_awkward_noise_against_a_fine_sum(noise, density, value):
+    x = np.linspace(-8, 8, 400_001)
+    weights = stats.norm.pdf(x) * density.pdf(value - x) * (x[1] - x[0])
+
+    def ours(mean):
+        data = cx.Observations([0], [value], noise=noise)
+        return cx.log_likelihood(lambda t, y, _: -y, cx.Gaussian(mean, 1), data)
+
+    expected = np.log(weights.sum()), weights @ x / weights.sum()
+    assert_allclose(jax.jit(jax.value_and_grad(ours))(0.0), expected, atol=0.06)
+
+
+def test_doses_at_large_times_in_float32():
+    now = 1.7e9
+    data = cx.Observations(now + np.array([1, 3]), [0, np.exp(-0.8)], 0.01)
+
+    def value(data):
+        dose = cx.Dose(now + 2.2, 1.0)
+        return cx.log_likelihood(lambda t, y, _: -y, 0, data, t0=now, events=dose)
+
+    with jax.enable_x64(False):
+        assert_allclose(value(data), 2 * stats.norm.logpdf(0, 0, 0.01), rtol=1e-5)
+        with pytest.raises(Exception, match="rounding moves the times"):
+            jax.jit(value)(data)
+
+
 def test_an_epidemics_gradient_against_finite_differences():
     counts = np.array([3, np.nan, 20, 0, 70, 95])
 
@@ -227,7 +262,8 @@ def test_the_start_of_the_heat_equation_against_dense_regression():
     values = np.random.default_rng(0).normal(size=(11, 4))
     values[0] = np.nan
     data = cx.Observations(ts, values, 0.1, lambda t, y, _: y[2::5])
-    found = cx.assimilate(lambda t, y, _: A @ y, cx.Gaussian(np.zeros(size), 1), data)
+    start = cx.Gaussian(np.zeros(size), 1)
+    found = cx.assimilate(lambda t, y, _: A @ y, start, data, throw=False)
     design = np.vstack([expm(A * t)[2::5] for t in ts[1:]]) / 0.1
     cov = np.linalg.inv(np.eye(size) + design.T @ design)
     assert_allclose(found.mean[0], cov @ design.T @ values[1:].ravel() / 0.1)

@@ -53,8 +53,8 @@ def analyse(spread: Array, surprises: Array, is_local: bool = False) -> Analysis
         return Analysis(Mixing(left, right), misfit, _log_determinant(lower), freedom)
 
     eye = jnp.eye(count, dtype=spread.dtype)
-    precision = eye + spread @ spread.T
-    lower = jnp.linalg.cholesky(precision)
+    gram = spread @ spread.T
+    lower = jnp.linalg.cholesky(eye + gram)
     cov = cho_solve((lower, True), eye)
     weights = surprises @ spread.T @ cov
     left = scale * jnp.broadcast_to(weights, cov.shape)
@@ -62,7 +62,7 @@ def analyse(spread: Array, surprises: Array, is_local: bool = False) -> Analysis
         left += symmetric_root(cov) - eye
     best = weights.mean(axis=0)
     misfit = jnp.sum((surprise - best @ spread) ** 2) + jnp.sum(best**2)
-    freedom = count - jnp.trace(cov)
+    freedom = jnp.sum(cov * gram)
     return Analysis(Mixing(left, None), misfit, _log_determinant(lower), freedom)
 
 

@@ -12,6 +12,7 @@ from jaxtyping import ArrayLike
 from credax.assimilation.analysis import analyse, shuffle
 from credax.gauss import Normal
 from credax.gauss.checks import Numbers
+from credax.gauss.roots import safe_sqrt
 from credax.gauss.spread import Spread
 from credax.infer.angles import nearest
 from credax.infer.filtering import (
@@ -21,7 +22,6 @@ from credax.infer.filtering import (
     Pass,
     Row,
     Setting,
-    boost,
     checked_inflation,
     require_noisy_gaussian,
 )
@@ -30,7 +30,7 @@ from credax.ode.limits import require_memory
 
 # Sampling takes about freedom / members of the variance at each update. This many times
 # that is put back, and more where the data are perturbed too.
-SAMPLING_LOSS = {True: 1.2, False: 2.6}
+SAMPLING_LOSS = {True: 0.7, False: 2.2}
 
 
 class Update(NamedTuple):
@@ -123,21 +123,16 @@ class EnKF(Filter):
             noise = Spread(jnp.where(unused, 0, 1)).draws(keys[1], spread.shape)
             surprises = surprises + noise - (self.members - 1) ** 0.5 * spread
         update = self.update(spread, surprises)
-        stack = update.apply(jnp.concatenate([members[None], carry.belief[:-1]]))
+        before = jnp.concatenate([members[None], carry.belief[:-1]])
+        stack = update.apply(before)
         if self.square_root:
             stack = shuffle(keys[2], self.members, stack.dtype).apply(stack)
+        stack = self._inflated(setting, carry, before, stack, update.freedom)
         after = _normal(stack[0])
-        factor = self._factor(
-            setting, _normal(members), after, update.freedom, carry.alarm
-        )
-        factor = jnp.where((update.freedom > 0) & ~unused.all(), factor, 1)
-        factor = jnp.broadcast_to(factor, after.mean.shape).astype(stack.dtype)
-        members = stack[0] + (factor - 1)[None] * (stack[0] - after.mean[None])
-        stack = jnp.concatenate([members[None], stack[1:]])
 
         evidence = -(update.misfit + update.log_determinant) / 2 - normaliser
         evidence = jnp.where(known, evidence, -jnp.inf)
-        filtered = setting.described(k, _normal(members))
+        filtered = setting.described(k, after)
         row = Row(evidence, update.misfit, ~unused, predicted, after.mean, filtered)
         oldest = jnp.maximum(k + 1 - len(stack), 0)
         return stack, row, setting.described(oldest, _normal(stack[-1]))
@@ -152,22 +147,30 @@ class EnKF(Filter):
         rest = jax.vmap(setting.described)(rows, jax.vmap(_normal)(last[:lag][::-1]))
         return jax.tree.map(lambda x, y: jnp.concatenate([x[lag:], y]), kept, rest)
 
-    def _factor(
+    def _inflated(
         self,
         setting: Setting,
-        before: Normal,
-        after: Normal,
+        carry: Carry,
+        before: Array,
+        after: Array,
         freedom: Array,
-        alarm: Array,
     ) -> Array:
-        if self.inflation is not None:
-            return self.inflation
-        factor = jnp.sqrt(1 + SAMPLING_LOSS[self.square_root] * freedom / self.members)
-        # What the data have not narrowed is not widened.
-        narrowed = before.std / jnp.where(after.std > 0, after.std, 1)
-        factor = jnp.clip(narrowed, 1, factor)
-        is_state = jnp.arange(len(narrowed)) < setting.system.state_size
-        return factor * jnp.where(is_state, boost(alarm), 1)
+        size, freedom = after.shape[-1], jnp.broadcast_to(freedom, after.shape[-1])
+        lost = SAMPLING_LOSS[self.square_root] * freedom / self.members
+        factor = (
+            jnp.sqrt(1 + lost) if self.inflation is None else self.inflation + 0 * lost
+        )
+        # The past and the inputs get back no more than the data have taken.
+        old, new = before.var(axis=1), after.var(axis=1)
+        capped = jnp.clip(safe_sqrt(old / jnp.where(new > 0, new, 1)), 1, factor[None])
+        if self.inflation is None:
+            is_state = jnp.arange(size) < setting.system.state_size
+            is_narrowed = old[0] > (1 + lost / 20) * new[0]
+            own = jnp.where(is_narrowed, factor * carry.boost, capped[0])
+            factor = jnp.where(is_state, own, capped[0])
+        factors = jnp.where(freedom[None] > 0, jnp.vstack([factor, capped[1:]]), 1)
+        anomalies = after - after.mean(axis=1, keepdims=True)
+        return after + (factors - 1).astype(after.dtype)[:, None] * anomalies
 
     def _lag(self, setting: Setting) -> int:
         room = 2**25 // (self.members * setting.system.size)

@@ -38,17 +38,22 @@ class IEKS(EKF):
         smoothing = dataclasses.replace(setting, smooths=True)
         last, rows, kept = self.forward(smoothing, first)
 
+        used = rows.used.sum()
+        plausible = jnp.maximum(rows.misfit.sum(), used + 5 * jnp.sqrt(2 * used))
+
         def again(old: tuple[Kept, Array], _: None) -> tuple[tuple[Kept, Array], None]:
             states, white = given_all(old[0])
             start = first.belief.mean + first.belief.root @ white
             about = _About(jnp.ones(()), jnp.vstack([start, states.mean]))
             rows, kept = about.forward(smoothing, first)[1:]
-            is_sound = jnp.isfinite(rows.evidence).all()
+            # Over a long stretch of chaos, the iteration may run away.
+            is_sound = jnp.isfinite(rows.evidence).all() & (
+                rows.misfit.sum() <= plausible
+            )
             return choose(is_sound, (kept, rows.evidence), old), None
 
-        kept, evidence = jax.lax.scan(
-            again, (kept, rows.evidence), length=self.iterations
-        )[0]
+        ends = jax.lax.scan(again, (kept, rows.evidence), length=self.iterations)
+        kept, evidence = ends[0]
         smoothed = self.smoothed(setting, last, kept) if setting.smooths else None
         return Pass(rows._replace(evidence=evidence), smoothed, last)
 

@@ -13,10 +13,14 @@ from jaxtyping import ArrayLike
 from credax.assimilation.analysis import Mixing, analyse
 from credax.assimilation.ensemble import EnKF, Update
 from credax.assimilation.neighbours import Neighbours
+from credax.gauss.roots import safe_sqrt
 from credax.gauss.spread import Spread
 from credax.infer.filtering import Setting
 from credax.infer.places import Places
 from credax.infer.system import System
+
+# By default, the data near a place may fix this share of the members' directions.
+ROOM = 0.2
 
 
 class LocalEnKF(EnKF):
@@ -29,7 +33,8 @@ class LocalEnKF(EnKF):
     Args:
         members: The size of the ensemble.
         radius: The half-width of Gaspari and Cohn's weights, which vanish at twice this
-            distance. By default it holds about as many sensors as there are members.
+            distance. By default it shrinks wherever the sensors within it tell more
+            than the members can hold.
         inflation: As in `EnKF`, like `square_root`, `lag` and `substeps`.
     """
 
@@ -71,17 +76,23 @@ class LocalEnKF(EnKF):
 
     def update(self, spread: Array, surprises: Array) -> Update:
         assert self.neighbours is not None
-        entries, sensors, weights, unplaced, back = self.neighbours
+        entries, sensors, distances, unplaced, back, rank = self.neighbours
         by_sensor, surprise = spread.T, surprises.T
+        variance = 1 + jnp.sum(spread**2, axis=0)
 
         def block(near: tuple[Array, Array]) -> tuple[Array, Array]:
-            rows, weights = near[0], jnp.sqrt(near[1]).astype(spread.dtype)[:, None]
+            rows, distance = near
+            if self.radius is None:
+                telling = jnp.sum(gaspari_cohn(distance) * (1 - 1 / variance[rows]))
+                crowding = jnp.maximum(telling / (ROOM * self.members), 1)
+                distance *= crowding ** (1 / rank)
+            weights = safe_sqrt(gaspari_cohn(distance)).astype(spread.dtype)[:, None]
             seen = weights * by_sensor[rows], weights * surprise[rows]
             found = analyse(seen[0].T, seen[1].T, is_local=True)
-            return found.mixing.left, jnp.where(seen[0].any(), found.freedom, 0)
+            return found.mixing.left, found.freedom
 
         batch = max(2**17 // (self.members * max(sensors.shape[1], self.members)), 1)
-        lefts, freedom = jax.lax.map(block, (sensors, weights), batch_size=batch)
+        lefts, freedom = jax.lax.map(block, (sensors, distances), batch_size=batch)
         # What has no place, such as a parameter, takes the mean of the local updates.
         shares = freedom / jnp.where(freedom.any(), freedom.sum(), 1)
         common = jnp.tensordot(shares, lefts, 1)
@@ -94,8 +105,15 @@ class LocalEnKF(EnKF):
             return jnp.concatenate([placed, rest], axis=-1)[..., back]
 
         # The ensemble's own covariance between distant sensors is noise, so each is alone.
-        variance = 1 + jnp.sum(spread**2, axis=0)
         misfit = jnp.sum(surprises.mean(axis=0) ** 2 / variance)
         each = jnp.repeat(freedom, entries.shape[1])
         each = jnp.concatenate([each, jnp.full(len(unplaced), shares @ freedom)])
         return Update(apply, misfit, jnp.log(variance).sum(), each[back])
+
+
+def gaspari_cohn(distance: Array) -> Array:
+    """Their equation 4.10 (1999), of the distance over the half-width."""
+    near, far = jnp.minimum(distance, 1), jnp.clip(distance, 1, 2)
+    inner = 1 + near**2 * (-5 / 3 + near * (5 / 8 + near * (1 / 2 - near / 4)))
+    outer = (2 - far) ** 4 * (far**2 + 2 * far - 1 / 2) / (12 * far)
+    return jnp.where(distance < 1, inner, outer)

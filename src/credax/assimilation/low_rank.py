@@ -112,19 +112,16 @@ class LowRank(Filter):
         misfit = jnp.sum((surprise - seen @ shift) ** 2) + jnp.sum(shift**2)
         evidence = -misfit / 2 - jnp.log(jnp.diagonal(lower)).sum() - normaliser
 
-        factor = self.widening(carry.alarm, unused)
+        factor = self.widening(carry, unused)
         state = Normal(new.mean + new.root @ shift, factor * new.root @ narrowing)
         evidence = jnp.where(known, evidence, -jnp.inf)
         filtered = setting.described(k, state, new.rest)
         row = Row(evidence, misfit, ~unused, predicted, state.mean, filtered)
         cross = cross[:rank]
         own = covariance_root(eye - cross @ cross.T)
-        kept = Kept(state, Conditional(cross @ narrowing, cross @ shift, own)), new.rest
-        return (
-            Belief(*state, new.rest, new.basis),
-            row,
-            kept if setting.smooths else None,
-        )
+        backward = Conditional(cross @ narrowing, cross @ shift, own)
+        kept = (Kept.of(state, backward, factor), new.rest) if setting.smooths else None
+        return Belief(*state, new.rest, new.basis), row, kept
 
     def smoothed(
         self, setting: Setting, last: Any, kept: tuple[Kept, Array]

@@ -26,9 +26,10 @@ class Neighbours(NamedTuple):
 
     entries: Numbers
     sensors: Numbers
-    weights: Numbers
+    distances: Numbers  # in radii
     unplaced: Numbers
     back: Numbers  # each unknown's place among the entries, followed by the unplaced
+    rank: Numbers  # of the space
 
     @staticmethod
     def of(
@@ -41,10 +42,11 @@ class Neighbours(NamedTuple):
         points, index = points[is_placed], np.flatnonzero(is_placed)
         is_local = width < 0.2 * extent.max()
         tree: Any = KDTree(at[is_local] % box % box, boxsize=box)
-        if radius is None:
-            radius = _radius(tree, points, members, extent)
+        # One that is not given may shrink later.
+        share = BLOCK / 2 if radius is None else BLOCK
+        radius = radius or _radius(tree, points, 3 * members // 2, extent)
 
-        cells = np.floor(points / (BLOCK * radius)).astype(np.int64)
+        cells = np.floor(points / (share * radius)).astype(np.int64)
         codes = np.ravel_multi_index(tuple(cells.T), tuple(cells.max(axis=0) + 1))
         block, counts = np.unique(codes, return_inverse=True, return_counts=True)[1:]
         order, starts = block.argsort(stable=True), counts.cumsum() - counts
@@ -70,25 +72,19 @@ class Neighbours(NamedTuple):
         unplaced, back = np.flatnonzero(~is_placed), np.zeros(system.size, np.int32)
         back[entries.ravel()] = np.arange(entries.size)
         back[unplaced] = entries.size + np.arange(len(unplaced))
-        weights = gaspari_cohn(distance).astype(system.mean.dtype)
-        return Neighbours(entries, sensors.astype(np.int32), weights, unplaced, back)
+        distance = np.minimum(distance, 2).astype(system.mean.dtype)
+        rank = np.asarray(len(box), distance.dtype)
+        return Neighbours(
+            entries, sensors.astype(np.int32), distance, unplaced, back, rank
+        )
 
 
-def gaspari_cohn(distance: np.ndarray) -> np.ndarray:
-    """Their equation 4.10 (1999), of the distance over the half-width."""
-    near, far = np.minimum(distance, 1), np.clip(distance, 1, 2)
-    inner = np.polyval([-1 / 4, 1 / 2, 5 / 8, -5 / 3, 0, 1], near)
-    outer = np.polyval([1 / 12, -1 / 2, 5 / 8, 5 / 3, -5, 4], far) - 2 / (3 * far)
-    return np.where(
-        distance < 1, inner, np.where(distance < 2, np.maximum(outer, 0), 0)
-    )
-
-
-def _radius(tree: Any, points: np.ndarray, members: int, extent: np.ndarray) -> float:
-    if tree.n <= members:
+def _radius(tree: Any, points: np.ndarray, count: int, extent: np.ndarray) -> float:
+    """One that holds about this many sensors."""
+    if tree.n <= count:
         return float(extent.max()) / 2
     some = points[:: max(len(points) // 1000, 1)]
-    return float(np.median(tree.query(some, [members])[0])) or float(extent.max()) / 100
+    return float(np.median(tree.query(some, [count])[0])) or float(extent.max()) / 100
 
 
 def _sensor_places(

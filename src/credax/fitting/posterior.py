@@ -48,11 +48,15 @@ class Posterior:
         # With concrete numbers, bad input raises as it does in `log_likelihood`.
         args = parameters.args(self._guess)
         first = _of(data, args)
-        if isinstance(first, Observations) and first.ts.ndim > 1:
+        if is_stacked := isinstance(first, Observations) and first.ts.ndim > 1:
             first = jax.tree.map(lambda x: x[0], first)
         with _naming_integers():
             self._first = self._pose(args, first)
-        in_time_order(*self._first)
+        values = in_time_order(*self._first)[0]
+        if not is_stacked and np.isnan(values).all():
+            raise ValueError(
+                "`data` holds no values, only NaN, so there is nothing to fit."
+            )
         system = self._first.system
         self._is_filtered = not system.is_one_path() and system.affine is None
         is_small = system.size <= LARGEST_FILTER and system.filter is None

@@ -96,7 +96,8 @@ def fit(
         raise RuntimeError(
             "The fit stopped where the likelihood still rises. Either it rises towards "
             "values at which the model fails, so give `bounds` or a `prior`; or it is too "
-            "rough, so lower `rtol` and use float64. `throw=False` returns this result:\n"
+            "rough, so lower `rtol`, use float64, and replace a `noise` with a kink, such as "
+            "Laplace, by StudentT. `throw=False` returns this result:\n"
             f"{result}"
         )
     return result

@@ -32,6 +32,13 @@ class Kept(NamedTuple):
     # For a state that is mean + root @ w, the w of the time before, given this one's.
     backward: Conditional
 
+    @staticmethod
+    def of(belief: Normal, backward: Conditional, inflation: Array) -> "Kept":
+        """Inflation is noise, through which later data tell less of the past."""
+        matrix, offset, root = backward
+        root = jnp.hstack([root, safe_sqrt(1 - inflation**-2) * matrix])
+        return Kept(belief, Conditional(matrix / inflation, offset, root))
+
 
 class EKF(Filter):
     """The extended Kalman filter and smoother, which are exact for an affine model.
@@ -58,7 +65,7 @@ class EKF(Filter):
             )
         count, sensors = setting.values.shape
         cure = "Give `smooth=False`, or use `method=cx.EnKF()`."
-        entries = 4 * count * system.size**2 if setting.smooths else 0
+        entries = 5 * count * system.size**2 if setting.smooths else 0
         require_memory(entries, system.mean.dtype, "The smoother", cure)
         require_memory(
             4 * sensors**2, system.mean.dtype, name, "Use `method=cx.EnKF()`."
@@ -117,14 +124,16 @@ class EKF(Filter):
             mean, white = gain.apply(joint.mean, surprise)
             misfit = jnp.sum(white**2)
             evidence = -misfit / 2 - gain.normaliser
-        factor = self.widening(carry.alarm, unused)
+        factor = self.widening(carry, unused)
         updated = Normal(mean[:size], root[:size, :size])
         evidence = jnp.where(known, evidence, -jnp.inf)
         belief = Normal(updated.mean, factor * updated.root)
         described = setting.described(k, belief)
         row = Row(evidence, misfit, ~unused, predicted, belief.mean, described)
+        if not setting.smooths:
+            return belief, row, None
         backward = Conditional(root[size:, :size], mean[size:], root[size:, size:])
-        return belief, row, Kept(belief, backward) if setting.smooths else None
+        return belief, row, Kept.of(belief, backward, factor)
 
     def forward(self, setting: Setting, first: Carry) -> tuple[Carry, Row, Any]:
         last, rows, kept = super().forward(setting, first)

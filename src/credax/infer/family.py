@@ -163,6 +163,7 @@ def _log_probs(part: Any, value: Array) -> Array:
 
     part = jax.tree.map(harmless, part)
     each = part.log_prob(jnp.where(missing, part.support.feasible_like(value), value))
+    each = jnp.where(part.support(value), each, -jnp.inf)
     for name, constraint in part.arg_constraints.items():
         if not constraints.is_dependent(constraint) and constraint.event_dim == 0:
             is_valid = constraint(stop_gradient(getattr(part, name)))

@@ -31,6 +31,8 @@ ALLOWANCE = 1.0
 # and above this level it widens the spread, by this share for each further unit.
 ALARMED, BOOST = 5.0, 0.02
 LOUDEST = 30.0
+# Each alarmed row also adds this much for good, of which each calm one forgets a share.
+LESSON, FORGETTING = 0.002, 0.002
 # However many sensors there are, a misfit that is too large by this share is no alarm.
 SLIGHT = 0.1
 
@@ -63,6 +65,12 @@ class Carry(NamedTuple):
     belief: Any
     key: Array
     alarm: Array
+    habit: Array  # the inflation that past alarms have taught
+
+    @property
+    def boost(self) -> Array:
+        """The factor that widens a spread which has been too narrow."""
+        return 1 + self.habit + BOOST * jnp.maximum(self.alarm - ALARMED, 0)
 
 
 class Pass(NamedTuple):
@@ -154,10 +162,10 @@ class Filter(eqx.Module):
             lambda x: x.inflation, self, one, is_leaf=lambda x: x is None
         )
 
-    def widening(self, alarm: Array, unused: Array) -> Array:
+    def widening(self, carry: Carry, unused: Array) -> Array:
         """The inflation of a filter with no ensemble."""
-        factor = boost(alarm) ** 2 if self.inflation is None else self.inflation
-        return jnp.where(unused.all(), 1, factor).astype(alarm.dtype)
+        factor = carry.boost**2 if self.inflation is None else self.inflation
+        return jnp.where(unused.all(), 1, factor).astype(carry.alarm.dtype)
 
     @abc.abstractmethod
     def start(self, setting: Setting, key: Array) -> Any:
@@ -173,7 +181,8 @@ class Filter(eqx.Module):
     def first(self, setting: Setting) -> Carry:
         key = setting.system.key
         own, key = jax.random.split(jax.random.key(0) if key is None else key)
-        return Carry(self.start(setting, own), key, jnp.zeros((), setting.values.dtype))
+        zero = jnp.zeros((), setting.values.dtype)
+        return Carry(self.start(setting, own), key, zero, zero)
 
     def run(self, setting: Setting, first: Carry) -> Pass:
         last, rows, kept = self.forward(setting, first)
@@ -197,15 +206,12 @@ class Filter(eqx.Module):
             if setting.progress:
                 show_progress(k / count, (k + 1) / count)
             alarm = jnp.clip(alarm, 0, LOUDEST).astype(carry.alarm.dtype)
-            return Carry(belief, key, alarm), (row, kept)
+            lesson = jnp.where(alarm > ALARMED, LESSON, -FORGETTING * carry.habit)
+            habit = jnp.minimum(carry.habit + jnp.where(used > 0, lesson, 0), 0.25)
+            return Carry(belief, key, alarm, habit), (row, kept)
 
         last, (rows, kept) = jax.lax.scan(step, first, jnp.arange(count))
         return last, rows, kept
-
-
-def boost(alarm: Array) -> Array:
-    """The factor that widens a spread which has been too narrow for a while."""
-    return 1 + BOOST * jnp.maximum(alarm - ALARMED, 0)
 
 
 def checked_inflation(inflation: Any) -> Numbers | None:

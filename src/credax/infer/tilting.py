@@ -1,6 +1,6 @@
 """A Gaussian prediction, updated by one measurement of any distribution.
 
-The product of the two densities is integrated by a Gauss-Hermite rule that is first
+The product of the two densities is integrated by a rule that is first
 moved onto it, and is then replaced by the Gaussian with the same mean and variance.
 """
 
@@ -18,8 +18,8 @@ from credax.gauss import Normal
 from credax.gauss.roots import safe_sqrt
 from credax.infer.family import Family
 
-_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
-_LOG_WEIGHTS = np.log(_WEIGHTS / _WEIGHTS.sum()) + _NODES**2 / 2
+# The trapezoid rule in asinh(u), whose nodes reach from a narrow peak far into its tails.
+_SEEKING, _FINAL = np.linspace(-2.6, 2.6, 25), np.linspace(-4.2, 4.2, 85)
 _MOST_MOVES = 40
 _FAR = 1e6
 
@@ -32,44 +32,50 @@ class Tilted(NamedTuple):
     log_evidence: Array
 
 
-def tilted(log_prob: Callable[[Array], Array], mean: Array, std: Array) -> Tilted:
+def tilted(
+    log_prob: Callable[[Array], Array], value: Array, mean: Array, std: Array
+) -> Tilted:
     """`log_prob` is NaN where a prediction is invalid. A rate is so cut off at zero."""
     fixed = jax.vmap(lambda x: stop_gradient(log_prob(x)))
     is_positive = jnp.isnan(fixed(stop_gradient(-abs(mean) - std - 1)[None])[0])
     is_cut = is_positive & (mean < _FAR * std) & (std > 0)
-    floor = jnp.where(is_cut, -mean / jnp.where(is_cut, std, 1), -_FAR)
-    nodes = jnp.asarray(_NODES, mean.dtype)
+    unit = jnp.where(std > 0, std, 1)
+    floor = jnp.where(is_cut, -mean / unit, -_FAR)
+    old_mean, old_std, old_floor, datum = stop_gradient(
+        (mean, std, floor, jnp.nan_to_num((value - mean) / unit))
+    )
 
-    def rule(centre: Array, width: Array, floor: Array) -> tuple[Array, Array, Array]:
-        """Its nodes, the same bent to stay above the floor, and the prior's log-weights."""
-        u = centre + width * nodes
-        z = u + jax.nn.softplus(floor - u)
+    def rule(
+        steps: np.ndarray, centre: Array, width: Array, floor: Array
+    ) -> tuple[Array, Array, Array]:
+        """Its nodes, the same bent to stay above the floor, and their log-weights."""
+        weights = np.log(np.cosh(steps) * (steps[1] - steps[0]) / (2 * np.pi) ** 0.5)
+        u = centre + width * np.sinh(steps).astype(mean.dtype)
         stretch = jnp.log(width) + jax.nn.log_sigmoid(u - floor)
-        return u, z, _LOG_WEIGHTS.astype(u.dtype) + stretch - z**2 / 2
-
-    frozen = stop_gradient((mean, std, floor))
+        return u, u + jax.nn.softplus(floor - u), weights.astype(u.dtype) + stretch
 
     def move(carry: tuple[Array, ...]) -> tuple[Array, ...]:
         centre, width, _, count = carry
-        u, z, logs = rule(centre, width, frozen[2])
-        logs += fixed(frozen[0] + frozen[1] * z)
+        u, z, logs = rule(_SEEKING, centre, width, old_floor)
+        logs += fixed(old_mean + old_std * z) - z**2 / 2
         middle, spread = _moments(u, jnp.where(jnp.isnan(logs), -jnp.inf, logs))
+        # Noise of a bounded width may lie between all the nodes.
+        is_lost = jnp.isnan(middle)
         shift = abs(middle - centre) / width
-        spread = jnp.where(shift > 5, 3 * width, jnp.maximum(spread, width / 4))
-        is_moving = (shift > 0.05) | (abs(spread / width - 1) > 0.05)
-        return middle, spread, is_moving, count + 1
+        spread = jnp.where(shift > 5, 3 * width, jnp.fmax(spread, width / 4))
+        is_moving = is_lost | (shift > 0.1) | (abs(spread / width - 1) > 0.1)
+        return jnp.where(is_lost, datum, middle), spread, is_moving, count + 1
 
-    first = (
-        jnp.maximum(frozen[2], 0),
-        jnp.ones_like(frozen[0]),
-        jnp.array(True),
-        jnp.array(0),
-    )
+    first = jnp.maximum(old_floor, 0), jnp.ones_like(std), jnp.array(True), jnp.array(0)
     centre, width, *_ = jax.lax.while_loop(
         lambda carry: carry[2] & (carry[3] < _MOST_MOVES), move, first
     )
-    _, z, logs = rule(centre, width, floor)
-    points = mean + std * z
+    # The nodes stay with the narrower density, so that the wider one is differentiated.
+    is_sharp = (width < 0.9) & (std > 0)
+    _, z, logs = rule(_FINAL, centre, width / 2, jnp.where(is_sharp, old_floor, floor))
+    points = jnp.where(is_sharp, old_mean + old_std * z, mean + std * z)
+    z = jnp.where(is_sharp, z + (old_mean - mean + (old_std - std) * z) / unit, z)
+    logs += jnp.where(is_sharp, jnp.log(stop_gradient(unit) / unit), 0) - z**2 / 2
     is_valid = jnp.isfinite(fixed(stop_gradient(points)))
     points = jnp.where(is_valid, points, points[is_valid.argmax()])
     logs = jnp.where(is_valid, logs + jax.vmap(log_prob)(points), -jnp.inf)
@@ -101,7 +107,7 @@ def absorbed(
         mean, direction = both.mean[size + j], both.root[size + j]
         std = safe_sqrt(jnp.sum(direction**2))
         unit = direction / jnp.where(std > 0, std, 1)
-        after = tilted(log_prob, jnp.where(is_missing, 0.5, mean), std)
+        after = tilted(log_prob, values[j], jnp.where(is_missing, 0.5, mean), std)
         moved = both.root @ unit
         root = both.root + (after.std - 1) * jnp.outer(moved, unit)
         terms = after.log_evidence, after.mean**2 + after.std**2

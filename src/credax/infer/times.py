@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from credax.gauss.checks import Numbers, as_real, is_traced
+from credax.ode.result import Result, explain
 
 # Steps are matched up to rounding against this many; later ones must be equal.
 _MATCHED_STEPS = 64
@@ -39,6 +41,7 @@ class Times(NamedTuple):
         if t0.ndim:
             raise ValueError(f"`t0` must be one time, but has shape {t0.shape}.")
         if is_traced((ts, t0)):
+            ts = _resolved(ts, t0) if ts.dtype.itemsize < 8 and is_traced(ts) else ts
             # A start after the data is a failed draw.
             t0 = jnp.where(t0 <= ts[0], t0, jnp.nan)
             return Times(order, jnp.concatenate([t0[None], ts]), padding)
@@ -89,6 +92,15 @@ class Times(NamedTuple):
         # Few lengths occur, so new times rarely compile anew.
         length = min(1 << (len(distinct) - 1).bit_length(), len(steps))
         return np.pad(distinct, (0, length - len(distinct))), index
+
+
+def _resolved(ts: Array, t0: Numbers) -> Array:
+    """Tracing has rounded these times to float32, which may have merged them."""
+    rounding, span = np.finfo(ts.dtype).eps * abs(ts[-1]), ts[-1] - t0
+    is_merged = (rounding > 1e-3 * span) & (
+        (span > 0) | (rounding > 0.01) & (len(ts) > 1)
+    )
+    return eqx.error_if(ts, is_merged, explain(Result.unresolved_times, ts.dtype))
 
 
 def _difference(later: Numbers, earlier: Numbers) -> Numbers:
