@@ -3,7 +3,10 @@
 from collections.abc import Callable
 from typing import ClassVar
 
+import jax
+
 from credax.assimilation.ensemble import EnKF
+from credax.assimilation.exact import Kalman, can_fuse, is_affine_gaussian
 from credax.assimilation.local import LocalEnKF
 from credax.gauss.spread import Spread
 from credax.infer.extended import EKF
@@ -15,6 +18,8 @@ from credax.infer.system import System
 # Above this many unknowns, an ensemble is both quicker and safer in a nonlinear model.
 LARGEST_EXTENDED = 24
 MEMBERS = 40
+# From this many rows on, the one kernel of `Kalman` is worth compiling.
+SHORTEST_FUSED = 2000
 
 
 class Choice(EKF):
@@ -28,6 +33,11 @@ class Choice(EKF):
         is_exact = system.affine is not None or (
             system.map is not None and system.is_linear()
         )
+        is_long = len(system.times.order) >= SHORTEST_FUSED
+        if is_long and is_affine_gaussian(system, noise):
+            sensors = jax.eval_shape(system.observe, system.mean[0], system.mean).size
+            if can_fuse(system, noise, sensors):
+                return Kalman()
         largest = self.largest_affine if is_exact else LARGEST_EXTENDED
         if system.size <= largest or isinstance(noise, Family) or noise.is_singular():
             return EKF()
