@@ -5,9 +5,6 @@ To keep the run short, Kuramoto-Sivashinsky has 1,501 of the published 20,001 an
 and DAPPER, statsmodels and cuthbert are timed on a stretch and scaled up.
 """
 
-import argparse
-import time
-
 import jax
 
 from assimilation_accuracy import default_inflation, scores
@@ -15,7 +12,7 @@ from assimilation_linear import agreement, long_series, mauna_loa, nile
 from assimilation_problems import KS, LORENZ96, TWINS
 from assimilation_sizes import SIZES, sizes
 from assimilation_speed import continuous, speed
-from harness import Targets
+from harness import run_rows
 
 jax.config.update("jax_enable_x64", True)
 
@@ -31,23 +28,5 @@ ROWS = {
 }
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)}")
-    names = parser.parse_args().rows or list(ROWS)
-    if unknown := [name for name in names if name not in ROWS]:
-        parser.error(f"no row {unknown[0]!r}; choose from {', '.join(ROWS)}")
-
-    targets = Targets()
-    for name in names:
-        print(name, flush=True)
-        (measure, cases), start = ROWS[name], time.perf_counter()
-        for case in cases:
-            measure(targets, case)
-        print(f"  took {time.perf_counter() - start:.0f} s", flush=True)
-    if targets.rows:
-        targets.report()
-
-
 if __name__ == "__main__":
-    main()
+    run_rows(ROWS, __doc__)

@@ -1,5 +1,6 @@
 """What the benchmarks share: a timer, the honesty measure and a table of targets."""
 
+import argparse
 import sys
 import time
 from collections.abc import Callable
@@ -63,3 +64,29 @@ class Targets:
             verdict = "" if not target else "met" if met else "SHORT"
             print(f"{measure:{width}}  {figure:9.3g}  {target:9} {verdict}".rstrip())
         sys.exit(0 if all(met for *_, met in self.rows) else 1)
+
+
+class MissingDataError(Exception):
+    """A data set that is not part of the project is absent."""
+
+
+def run_rows(rows: dict, description: str | None) -> None:
+    """Measure the rows that the command line names, or all, on each of their cases."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(rows)}")
+    names = parser.parse_args().rows or list(rows)
+    if unknown := [name for name in names if name not in rows]:
+        parser.error(f"no row {unknown[0]!r}; choose from {', '.join(rows)}")
+
+    targets = Targets()
+    for name in names:
+        print(name, flush=True)
+        (measure, cases), start = rows[name], time.perf_counter()
+        for case in cases:
+            try:
+                measure(targets, case)
+            except MissingDataError as error:
+                print(f"  skipped: {error}")
+        print(f"  took {time.perf_counter() - start:.0f} s", flush=True)
+    if targets.rows:
+        targets.report()

@@ -11,14 +11,11 @@ import jax.numpy as jnp
 import numpy as np
 
 import credax as cx
+from harness import MissingDataError
 from inference_peers import diffrax_path
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 EXACT = {"solver": diffrax.Dopri8(), "rtol": 1e-13, "atol": 1e-13, "clip": True}
-
-
-class MissingDataError(Exception):
-    """A data set that is not part of the project is absent."""
 
 
 def data_folder(name):

@@ -60,6 +60,17 @@ def test_dynamics_that_vary_in_time():
     assert_estimate(walk([1, 2, 3], f=f), -5.595058897222, means, variances)
 
 
+def test_derivatives_where_the_process_noise_of_a_map_vanishes():
+    data = cx.Observations([0, 1, 2], [1, 2, 3], 1)
+
+    def slope(q):
+        return jax.grad(lambda q: cx.log_likelihood(WALK, 0, data, process_cov=q))(q)
+
+    assert_allclose(jax.vmap(slope)(np.array([1.0, 0])), [0.8, 15.5])
+    bend = jax.hessian(lambda s: cx.log_likelihood(WALK, 0, data, process_std=s))
+    assert_allclose(jax.vmap(bend)(np.array([1.0, 0])), [-4.72, 31])
+
+
 def test_exact_observations():
     assert_estimate(walk([1, 2, 3], 0.0), -4.256815599614, [1, 2, 3], 0)
     with pytest.raises(cx.SolveError, match="no density"):
@@ -234,6 +245,30 @@ def test_the_gate_the_consistency_test_and_the_status():
     with pytest.warns(RuntimeWarning, match="diverged"):
         stiff = walk(values, 0.1, process_std=0.01, gate=np.inf)
     assert stiff.status == cx.Status.diverged and stiff.consistency().ratio > 10
+
+
+def test_the_default_follows_a_system_that_the_extended_filter_loses():
+    def step(t, y, _):
+        def rate(y):
+            x, y, z = y
+            return jnp.array([10 * (y - x), x * (28 - z) - y, x * y - 8 / 3 * z])
+
+        return y + 0.01 * rate(y + 0.005 * rate(y))
+
+    f, ts, start = (
+        cx.Discrete(step, 0.01),
+        np.arange(600) / 4,
+        cx.Gaussian([1, -1, 25], 1),
+    )
+    truth = cx.Trajectory(f, start, ts, noise_std=0).sample(jax.random.key(0))
+    values = truth + 1.4 * np.random.default_rng(0).normal(size=truth.shape)
+    problem = f, start, cx.Observations(ts, values, 1.4)
+    assert (
+        cx.assimilate(*problem, method=cx.EKF(1), throw=False).status
+        == cx.Status.diverged
+    )
+    found = cx.assimilate(*problem)
+    assert 0.6 < np.sqrt(np.mean(((found.mean - truth) / found.std) ** 2)) < 1.5
 
 
 def lorenz96(t, y, _):

@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.integrate import solve_ivp
+from scipy.linalg import expm
 
 import credax as cx
 
@@ -109,7 +110,7 @@ def test_many_parameters_take_the_reverse_pass():
         def f(t, y, ks):
             return squared_decay(t, y, ks.mean())
 
-        return cx.log_likelihood(f, 0.0, data, ks, t0=0, events=cx.Dose(0, 1.5))
+        return cx.log_likelihood(f, 1.5, data, ks, t0=0)
 
     def exact(ks):
         return gaussian(1.5 / (1 + 1.5 * ks.mean() * TS))
@@ -254,6 +255,48 @@ def test_states_of_zero_spare_the_gradient_under_counts_and_logarithms():
     for function in counts, logs:
         difference = (function(1 + 1e-6) - function(1 - 1e-6)) / 2e-6
         assert_allclose(jax.jit(jax.grad(function))(1.0), difference, rtol=1e-5)
+
+
+def test_small_predictions_keep_their_relative_accuracy():
+    def oral(t, y, k):
+        return jnp.array([-k * y[0], k * y[0] - 2 * y[1]])
+
+    ts = np.array([1.0, 24])
+    logs = np.log(300 * (np.exp(-2 * ts) - np.exp(-3 * ts)))
+    data = cx.Observations(ts, logs, 0.1, lambda t, y, _: jnp.log(y[1]))
+    found = cx.log_likelihood(oral, [100, 0], data, 3.0, t0=0)
+    assert_allclose(found, 2 * stats.norm.logpdf(0, 0, 0.1))
+
+    chain = np.eye(20, k=1) - 2 * np.eye(20) + np.eye(20, k=-1)
+    rates = 100 * expm(chain / 2)[0]
+    data = cx.Observations([0.5], [rates.round()], noise=dist.Poisson)
+    found = cx.log_likelihood(
+        lambda t, y, _: chain @ y, 100 * np.eye(20)[0], data, t0=0
+    )
+    assert_allclose(found, stats.poisson.logpmf(rates.round(), rates).sum())
+
+
+def test_counts_of_zero_after_a_rate_has_died_out():
+    data = cx.Observations([0, 1, 10, 800], [90, 0, 0, 0], noise=dist.Poisson)
+
+    def ours(k):
+        return cx.log_likelihood(lambda t, y, k: -k * y - 1e-14 * y**2, 100, data, k)
+
+    values, slopes = jax.jit(jax.vmap(jax.value_and_grad(ours)))(np.array([3.0, 300]))
+    rate = 100 * np.exp([-3, -300])
+    assert_allclose(values, stats.poisson.logpmf(90, 100) - rate, atol=1e-4)
+    assert_allclose(slopes, rate, atol=1e-4)
+
+
+def test_a_field_that_jumps_with_the_state_is_right_on_any_grid():
+    ts = np.arange(1, 11) / 2
+    data = cx.Observations(ts, np.minimum(ts, 1.13 + 0.3 * (ts - 1.13)), 1e-3)
+
+    def f(t, y, _):
+        return jnp.where(y < 1.13, 1, 0.3)
+
+    found = cx.log_likelihood(f, 0, data, t0=0, dt=0.25)
+    assert_allclose(found, 10 * stats.norm.logpdf(0, 0, 1e-3), atol=0.01)
 
 
 def test_a_pde_with_sensors_between_its_nodes():

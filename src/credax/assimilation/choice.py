@@ -8,6 +8,7 @@ import jax
 from credax.assimilation.ensemble import EnKF
 from credax.assimilation.exact import Kalman, can_fuse, is_affine_gaussian
 from credax.assimilation.local import LocalEnKF
+from credax.assimilation.unscented import ExtendedOrUnscented
 from credax.gauss.spread import Spread
 from credax.infer.extended import EKF
 from credax.infer.family import Family
@@ -40,7 +41,7 @@ class Choice(EKF):
                 return Kalman()
         largest = self.largest_affine if is_exact else LARGEST_EXTENDED
         if system.size <= largest or isinstance(noise, Family) or noise.is_singular():
-            return EKF()
+            return EKF() if system.is_linear() else ExtendedOrUnscented()
         if noise.cov is not None:
             return EnKF(2 * MEMBERS, square_root=True)
         return LocalEnKF(MEMBERS).located(system, places)

@@ -13,7 +13,6 @@ from jaxtyping import ArrayLike
 from credax.gauss import Conditional, Normal
 from credax.gauss.checks import Numbers
 from credax.gauss.roots import covariance_root, safe_sqrt, triangularise
-from credax.gauss.spread import Spread
 from credax.infer.extended import Kept, given_all
 from credax.infer.filtering import (
     Carry,
@@ -75,7 +74,7 @@ class LowRank(Filter):
         shape = system.size, min(self.rank, system.size)
         # Any fixed basis will do that is not orthogonal to the leading directions.
         basis = jnp.linalg.qr(jax.random.normal(jax.random.key(0), shape, dtype))[0]
-        start = system.start or Spread(jnp.zeros((), dtype))
+        start = system.start_spread
         root = basis[:, :0] if start.cov is None else start.root(system.size)
         std = jnp.broadcast_to(start.std if start.cov is None else 0, system.size)
         return _truncated(jnp.asarray(system.mean), root, std.astype(dtype), basis)[0]

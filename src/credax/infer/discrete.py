@@ -13,6 +13,7 @@ from jaxtyping import ArrayLike, PyTree
 from credax.gauss.checks import Numbers, as_real, is_traced
 from credax.gauss.roots import triangularise
 from credax.gauss.spread import Spread
+from credax.infer.staging import hoisted
 from credax.infer.times import Times
 from credax.ode.march import checkpointed
 from credax.ode.path import Path
@@ -115,6 +116,20 @@ class Map:
         return Advanced(
             x, matrix, root, jnp.zeros((size, 0), x.dtype), self._is_known(x)
         )
+
+    @hoisted
+    def transitions(self, like: Numbers) -> tuple[Array, Array, Array, Array]:
+        """If it is affine: each interval's matrix, offset and covariance, and its index."""
+        eye, index = jnp.eye(len(like), dtype=like.dtype), jnp.arange(len(self.counts))
+        added = 0 if self.process is None else self.process.matrix(len(like))
+
+        def once(t: Array, carry: tuple[Array, ...], _: Array) -> tuple[Array, ...]:
+            matrix, offset, cov = carry
+            slope = jax.jacfwd(self.step, 1)(t, offset)
+            return slope @ matrix, self.step(t, offset), slope @ cov @ slope.T + added
+
+        first = eye, jnp.where(self.is_whole, 0 * eye[0], jnp.nan), 0 * eye
+        return *jax.lax.map(lambda k: self._repeated(k, once, first), index), index
 
     def scattered(
         self, k: Array, members: Array, key: Array | None, substeps: int

@@ -11,15 +11,18 @@ from credax.gauss.checks import Numbers
 from credax.gauss.spread import Spread
 from credax.infer.staging import hoisted
 from credax.infer.times import Times
+from credax.ode.model import Model
 from credax.ode.pose import Options, most_steps, pose
 from credax.ode.problem import Problem
 from credax.pde import Exponential
 from credax.pde.triplets import Triplets
+from credax.tracing.affine import graph_of
 
 # The tolerance is this share of the data's relative noise, within these limits.
 SHARE_OF_NOISE = 0.01
 TIGHTEST = 1e-11
 LOOSEST = 1e-4
+_JUMPING = frozenset({"ceil", "floor", "ge", "gt", "le", "lt", "round", "sign"})
 
 
 def problem_for(
@@ -28,6 +31,9 @@ def problem_for(
     span = times.knots[0 :: len(times.knots) - 1]
     problem = pose(f, state, span, args, options, with_grid_error=False)[0].problem
     changes: dict[str, Any] = {}
+    if problem.dt is not None and not isinstance(f, Model) and _jumps(problem):
+        # On a grid, both twins may miss a jump alike.
+        changes |= {"dt": None, "dtmax": problem.dt}
     if options.max_steps is None:
         # A draw that fails on a fixed grid is solved again, and must not run for ever.
         changes["max_steps"] = most_steps(options._replace(dt=None), len(problem.y0))
@@ -37,6 +43,15 @@ def problem_for(
         is_explicit = isinstance(method, Exponential)
         changes["stepper"] = Triplets(Exponential(order=4) if is_explicit else method)
     return dataclasses.replace(problem, **changes)
+
+
+def _jumps(problem: Problem) -> bool:
+    """Whether the field may jump as the state moves."""
+    steps = graph_of(problem.system.field, len(problem.y0)).steps
+    return any(
+        step.eqn.primitive.name in _JUMPING and step.outputs[0].dependence.on_y
+        for step in steps
+    )
 
 
 def suited_to(problem: Problem, values: Numbers, noise: Spread) -> Problem:

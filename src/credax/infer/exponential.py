@@ -33,7 +33,8 @@ def transitions(
 ) -> Transitions:
     """Taylor series over a tiny step, doubled until it is the whole step.
 
-    Doubling exp(A h) - I, not exp(A h), keeps slow modes accurate beside fast ones.
+    Doubling exp(A h) - I, not exp(A h), keeps slow modes accurate beside fast ones. Each
+    one of I is put back once its entry has halved, so that what decays stays accurate too.
     """
     size = len(drift)
     magnitude = jnp.abs(lax.stop_gradient(drift))
@@ -59,18 +60,23 @@ def transitions(
     start = jax.tree.map(lambda terms: jnp.tensordot(powers, terms, 1), series)
 
     loops = [jax.checkpoint(functools.partial(_double, times)) for times in _DOUBLINGS]
-    change, forced, cov = lax.switch(choice, loops, start)
-    return Transitions(jnp.eye(size)[None] + change, forced, cov)
+    return lax.switch(choice, loops, start)
 
 
 def _double(times: int, start: Transitions) -> Transitions:
-    def twice(half: Transitions, _: None) -> tuple[Transitions, None]:
-        change, forced, cov = half
-        if cov is not None:
-            moved = cov + change @ cov
-            cov = cov + moved + moved @ change.mT
-        return Transitions(
-            2 * change + change @ change, 2 * forced + change @ forced, cov
-        ), None
+    eye = jnp.eye(start.matrix.shape[-1], dtype=start.matrix.dtype)[None]
 
-    return lax.scan(twice, start, length=times)[0]
+    def twice(carry: tuple[Array, Transitions], _: None) -> tuple[tuple, None]:
+        held, (change, forced, cov) = carry
+        halved = held * (jnp.diagonal(change, axis1=1, axis2=2)[..., None] < -0.5)
+        held, change = held - halved, change + halved * eye
+        if cov is not None:
+            moved = held * cov + change @ cov
+            cov = cov + moved * held.mT + moved @ change.mT
+        forced = (1 + held) * forced + change @ forced
+        change = (held + held.mT) * change + change @ change
+        return (held, Transitions(change, forced, cov)), None
+
+    first = jnp.ones_like(start.matrix[..., :1]), start
+    held, whole = lax.scan(twice, first, length=times)[0]
+    return whole._replace(matrix=whole.matrix + held * eye)

@@ -10,7 +10,6 @@ from jaxtyping import ArrayLike
 from credax.gauss import Chain, Conditional, Normal
 from credax.gauss.checks import Numbers
 from credax.gauss.roots import safe_sqrt, triangularise
-from credax.gauss.spread import Spread
 from credax.infer import kalman
 from credax.infer.family import Family
 from credax.infer.filtering import (
@@ -74,8 +73,7 @@ class EKF(Filter):
 
     def start(self, setting: Setting, key: Array) -> Normal:
         system = setting.system
-        start = system.start or Spread(jnp.zeros((), system.mean.dtype))
-        return Normal(jnp.asarray(system.mean), start.root(system.size))
+        return Normal(jnp.asarray(system.mean), system.start_spread.root(system.size))
 
     def forecast(
         self, setting: Setting, belief: Normal, k: Array

@@ -90,11 +90,17 @@ class Family:
         if self.order is not None:
             rows, own = jnp.argsort(self.order), dataclasses.replace(self, order=None)
             return own.log_probs(predicted[rows], values[rows])[self.order]
-        # At a prediction of exactly zero, most densities have no derivative.
-        is_idle = (jnp.isnan(values) | (values == 0)) & (predicted == 0)
+        # At a prediction of zero, most densities have no derivative.
         nearly = jnp.finfo(predicted.dtype).tiny ** 0.2
+        is_idle = jnp.isnan(values) & (predicted == 0)
+        is_idle |= self.has_no_count(values) & (abs(predicted) < nearly)
         parts = self.whole(jnp.where(is_idle, nearly, predicted))
         return jnp.hstack(list(map(_log_probs, parts, self._split(values))))
+
+    def has_no_count(self, values: Array) -> Array:
+        parts = zip(self.whole.recipe.outputs, self.shapes, strict=True)
+        counts = [np.full(math.prod(x), part.support.is_discrete) for part, x in parts]
+        return np.concatenate(counts)[None] & ((values == 0) | jnp.isnan(values))
 
     def row_log_probs(self, row: Array, predicted: Array, values: Array) -> Array:
         assert self.row is not None

@@ -197,21 +197,24 @@ class Filter(eqx.Module):
         def step(carry: Carry, k: Array) -> tuple[Carry, tuple[Row, Any]]:
             own, key = jax.random.split(carry.key)
             belief, row, kept = self.step(setting, carry._replace(key=own), k)
-            used = row.used.sum()
-            excess = (row.misfit - used) / jnp.sqrt(
-                2 * used + (SLIGHT * used) ** 2 + 1e-9
-            ) - ALLOWANCE
-            # One outlier is no sign of a lost state.
-            alarm = carry.alarm + jnp.where(used > 0, jnp.minimum(excess, ALARMED), 0)
+            used, alarm = row.used.sum(), alarmed(carry.alarm, row.misfit, row.used)
             if setting.progress:
                 show_progress(k / count, (k + 1) / count)
-            alarm = jnp.clip(alarm, 0, LOUDEST).astype(carry.alarm.dtype)
             lesson = jnp.where(alarm > ALARMED, LESSON, -FORGETTING * carry.habit)
             habit = jnp.minimum(carry.habit + jnp.where(used > 0, lesson, 0), 0.25)
             return Carry(belief, key, alarm, habit), (row, kept)
 
         last, (rows, kept) = jax.lax.scan(step, first, jnp.arange(count))
         return last, rows, kept
+
+
+def alarmed(alarm: Array, misfit: Array, used: Array) -> Array:
+    """The alarm after one more row."""
+    count = used.sum(dtype=alarm.dtype)
+    excess = (misfit - count) / jnp.sqrt(2 * count + (SLIGHT * count) ** 2 + 1e-9)
+    # One outlier is no sign of a lost state.
+    rise = jnp.where(count > 0, jnp.minimum(excess - ALLOWANCE, ALARMED), 0)
+    return jnp.clip(alarm + rise, 0, LOUDEST).astype(alarm.dtype)
 
 
 def checked_inflation(inflation: Any) -> Numbers | None:

@@ -22,7 +22,7 @@ from credax.infer.inputs import Inputs, driven, stepped
 from credax.infer.keywords import Choices, Keywords, split
 from credax.infer.places import Places
 from credax.infer.state import View, size_of, start_of
-from credax.infer.structure import Affine, affine_field
+from credax.infer.structure import Affine, affine_field, is_affine
 from credax.infer.system import System
 from credax.infer.times import Times
 from credax.ode.events import Dose, Jump, flat_amounts, listed
@@ -89,14 +89,14 @@ def flatten(
     observed = sensors.recipe.outputs
     field = OfState(f, args, layout, "f" if dt is None else "step")
     affine = problem = doses = steps = None
+    if dt is None:
+        affine = _affine(field, example, options, choices, is_known)
     if dt is not None:
         steps = Map.of(trace(field, *example), dt, times, process)
+    elif affine is not None and affine.forcing is not None:
+        doses = _doses(options.events, layout)
     else:
-        affine = _affine(field, example, options, choices, is_known)
-        if affine is not None and affine.forcing is not None:
-            doses = _doses(options.events, layout)
-        else:
-            problem = problem_for(f, state, times, args, options)
+        problem = problem_for(f, state, times, args, options)
     system = System(
         times,
         mean,
@@ -114,6 +114,8 @@ def flatten(
         gate=_gate(choices.gate),
         **_periods(choices, view, whole, observe, observed, len(mean)),
     )
+    if affine and affine.modes and not is_affine(system.observe, mean):
+        system = system.entry_by_entry()
     places = functools.partial(Places.of, model, Layout.of(whole), len(mean))
     if choices.method is not None:
         system = dataclasses.replace(

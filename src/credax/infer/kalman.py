@@ -74,6 +74,29 @@ def condition(
     return rest, Gain(lower, cross, log_normaliser(pivots, missing))
 
 
+def exact(
+    steps: tuple[Array, Array, Array, Numbers],
+    mean: Numbers,
+    start: Spread,
+    sensors: Numbers,
+    targets: Numbers,
+    noise: Spread,
+    missing: Numbers,
+    is_process_traced: bool,
+) -> Array:
+    """The log-likelihood, given each distinct step's matrix, offset and covariance."""
+    matrices, offsets, covs, index = steps
+    gain, remainder = gains(matrices, covs, index, sensors, start, noise, missing)
+    value, white = log_likelihood(
+        gain, matrices, offsets, index, sensors, mean, targets, missing
+    )
+    if not is_process_traced:
+        return value
+    return value + lost_derivative(
+        remainder, gain, white, matrices, index, sensors, missing
+    )
+
+
 @hoisted
 def gains(
     matrices: Array,

@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 
 from credax.gauss.checks import Numbers, is_traced
 from credax.gauss.spread import Spread
-from credax.infer import filtering, one_path, regression
+from credax.infer import filtering, kalman, one_path, regression
 from credax.infer.effort import loosened, suited_to
 from credax.infer.extended import EKF
 from credax.infer.family import Family
@@ -92,7 +92,8 @@ def posed(
     ts = of_one_subject(data).ts
     flat = flatten(f, y0, ts, args, data.observe, data.clock, keywords)
     values = flat_values(data.values, flat.observed)
-    return flat, Posed(flat.system, values, flat_noise(data.noise, flat, by_row))
+    system, noise = with_noise(flat, data.noise, by_row)
+    return flat, Posed(system, values, noise)
 
 
 def of_one_subject(data: Observations) -> Observations:
@@ -101,18 +102,20 @@ def of_one_subject(data: Observations) -> Observations:
     return data
 
 
-def flat_noise(noise: Any, flat: Flattened, by_row: bool = False) -> Spread | Family:
+def with_noise(
+    flat: Flattened, noise: Any, by_row: bool = False
+) -> tuple[System, Spread | Family]:
     if noise is None:
         raise ValueError(
             "Give `noise_std` or `noise_cov`, where zero means exact data, or `noise`."
         )
     if isinstance(noise, Spread):
-        return noise
+        return flat.system, noise
     count, by_row = (
         len(flat.system.times.order),
         by_row or not flat.system.is_one_path(),
     )
-    return Family.of(noise, flat.observed, count, by_row)
+    return flat.system.entry_by_entry(), Family.of(noise, flat.observed, count, by_row)
 
 
 def in_time_order(
@@ -170,13 +173,17 @@ def _without_filter(
     ts, is_gaussian = system.times.knots[1:], isinstance(noise, Spread)
     missing = jnp.isnan(values) if is_traced(values) else np.isnan(values)
     special = system.filter, system.gate, system.observed_periods, system.looseness
-    is_plain = system.affine is not None and all(x is None for x in special)
+    is_usual = all(x is None for x in special)
+    is_plain = is_usual and system.affine is not None
     if system.is_one_path() and not (is_plain and is_gaussian and not system.problem):
         if system.problem and not system.has_tolerance and isinstance(noise, Spread):
             problem = suited_to(system.problem, values, noise)
             system = dataclasses.replace(system, problem=problem)
         return guarded(one_path.log_likelihood, system, values, noise)
-    if not is_plain or not isinstance(noise, Spread):
+    # A map's covariances are needed only for the derivative where they vanish.
+    is_small_map = system.map is not None and len(ts) * system.size**2 < 2**22
+    is_exact_map = is_small_map and is_traced(system.process) and system.is_linear()
+    if not (is_plain or (is_usual and is_exact_map)) or not isinstance(noise, Spread):
         return None
     if system.is_one_path():
         residuals = _residuals(system.observe, ts, system.path().mean, values)
@@ -192,6 +199,12 @@ def _without_filter(
     else:
         origin = np.zeros((len(ts), system.size), system.mean.dtype)
         targets = _residuals(system.observe, ts, origin, values)
+    if system.map is not None:
+        steps, data = (
+            system.map.transitions(system.mean),
+            (sensors, targets, noise, missing),
+        )
+        return kalman.exact(steps, system.mean, system.start_spread, *data, True)
     return system.linear().log_likelihood(sensors, targets, noise, missing)
 
 

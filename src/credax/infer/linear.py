@@ -102,17 +102,9 @@ class Linear(NamedTuple):
         self, sensors: Numbers, targets: Numbers, noise: Spread, missing: Numbers
     ) -> Array:
         _check_size(len(targets) * (targets.shape[1] + len(self.mean)) ** 2)
-        matrices, offsets, covs, index = self.transitions(self.process)
-        gain, remainder = kalman.gains(
-            matrices, covs, index, sensors, self.start, noise, missing
-        )
-        value, white = kalman.log_likelihood(
-            gain, matrices, offsets, index, sensors, self.mean, targets, missing
-        )
-        if not is_traced(self.process):
-            return value
-        return value + kalman.lost_derivative(
-            remainder, gain, white, matrices, index, sensors, missing
+        steps, data = self.transitions(self.process), (sensors, targets, noise, missing)
+        return kalman.exact(
+            steps, self.mean, self.start, *data, is_traced(self.process)
         )
 
     def transitions(self, process: Spread | None) -> tuple:

@@ -296,6 +296,11 @@ def measurement_noise(
                 "`noise_std`."
             )
         return _as_pytree(noise, "noise")
+    if (
+        all(isinstance(x, np.ndarray) for x in (std, values))
+        and std.shape == values.shape
+    ):
+        std = np.where(np.isnan(std) & np.isnan(values), 1, std)
     row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), values)
     try:
         return Spread.of(std, cov, row, "noise_")

@@ -97,6 +97,9 @@ def _laplace(family: Family, predicted: Predicted, values: Array) -> Array:
         return each(mean).sum()
 
     mean, shape = predicted.mean, predicted.shape
+    # A rate that has died out may be negative by the solver's error.
+    is_slight = (mean < 0) & (mean**2 < 100 * predicted.variance)
+    mean = jnp.where(family.has_no_count(values) & is_slight, 0, mean)
     inputs = (mean,), (jnp.ones_like(mean),)
     score, bend = jax.jvp(jax.grad(total), *inputs)
     is_counted = jnp.isfinite(stop_gradient(score + bend + shape + predicted.variance))

@@ -56,6 +56,10 @@ class System:
     def knots(self) -> Numbers:
         return as_times(self.times.knots, self.mean.dtype)
 
+    @property
+    def start_spread(self) -> Spread:
+        return self.start or Spread(np.zeros((), self.mean.dtype))
+
     def is_one_path(self) -> bool:
         """Whether the data cannot move the state."""
         is_corrected = self.data_adaptive and self.problem is not None
@@ -72,6 +76,11 @@ class System:
         agenda = self.problem.agenda
         resets = agenda is not None and agenda.resets_state
         return not resets and is_affine(self.problem.system.field, self.mean)
+
+    def entry_by_entry(self) -> "System":
+        """With no eigenbasis, whose rounding would swamp the state's small entries."""
+        affine = self.affine and self.affine._replace(modes=None)
+        return dataclasses.replace(self, affine=affine)
 
     def is_forced(self) -> bool:
         """Whether its path takes more than one matrix exponential for each step."""
@@ -98,9 +107,8 @@ class System:
 
     def _whole(self) -> Linear:
         assert self.affine is not None
-        none = Spread(np.zeros((), self.mean.dtype))
-        spreads = self.start or none, self.process or none
-        return Linear(*self.affine, self.mean, *spreads, self.times)
+        process = self.process or Spread(np.zeros((), self.mean.dtype))
+        return Linear(*self.affine, self.mean, self.start_spread, process, self.times)
 
 
 @hoisted

@@ -18,7 +18,7 @@ from credax.infer.drawing import random_path
 from credax.infer.family import Family
 from credax.infer.flattening import flatten
 from credax.infer.keywords import Keywords
-from credax.infer.likelihood import along, flat_noise, log_density, of_one_subject
+from credax.infer.likelihood import along, log_density, of_one_subject, with_noise
 from credax.infer.observations import (
     Observations,
     checked_values,
@@ -68,11 +68,12 @@ class Trajectory(Distribution):
             lambda row: jax.ShapeDtypeStruct((len(times), *row.shape), row.dtype),
             flat.observed,
         )
-        self._system = flat.system
         self._has_parts = len(jax.tree.leaves(flat.observed)) > 1
         noise_std = in_column_order(noise_std, data.names, "noise_std")
         given = measurement_noise(noise_std, noise_cov, values, noise)
-        self._noise = flat_noise(data.noise if given is None else given, flat)
+        self._system, self._noise = with_noise(
+            flat, data.noise if given is None else given
+        )
         # `vmap` adds its axes to every leaf, so this one's shape is the batch's.
         self._batch = np.zeros((), bool)
         shape = (len(times), *row_shape(flat.observed))
