@@ -28,15 +28,18 @@ def assert_same(found, expected, atol=1e-9):
 
 
 def test_gaps_repeats_correlated_noise_and_matrices_that_vary():
-    values = np.random.default_rng(0).normal(size=(6, 2))
+    values = np.random.default_rng(0).normal(size=(19, 2))
     values[1, 0] = values[3] = NAN
-    f = cx.Discrete(lambda t, y, _: jnp.array([0.9 * y[0] + jnp.cos(t) * y[1], t]))
+    f = cx.Discrete(
+        lambda t, y, _: jnp.array([0.9 * y[0] + jnp.cos(t) * y[1], 1 / (1 + t)])
+    )
 
     def observe(t, y, _):
-        return jnp.array([y[0] + 1, t * y[0] - y[1]])
+        return jnp.array([y[0] + 1, jnp.sin(t) * y[0] - y[1]])
 
-    cov = [[1, 0.5], [0.5, 2]]
-    data = cx.Observations([1, 2, 2, 5, 6, 8], values, None, observe, noise_cov=cov)
+    # More rows than one level of the parallel scan takes.
+    ts, cov = [1, 2, 2, 5, 6, *range(8, 22)], [[1, 0.5], [0.5, 2]]
+    data = cx.Observations(ts, values, None, observe, noise_cov=cov)
     expected, *found = (
         cx.assimilate(f, np.ones(2), data, t0=0, process_std=0.3, method=method)
         for method in [cx.EKF(), *BOTH]
@@ -60,7 +63,8 @@ def test_exact_data_of_dynamics_that_forget_in_two_passes():
     assert_same(found.update(later), expected.update(later))
 
 
-def test_the_default_on_a_long_line_with_a_vague_start_is_regression():
+def test_the_default_on_a_long_line_with_a_vague_start_is_regression(monkeypatch):
+    monkeypatch.setattr(cx.EKF, "forward", None)  # the general loop must not run
     ts = np.arange(3000.0)
     values = 1 + ts / 2 + 1e-4 * np.random.default_rng(0).normal(size=len(ts))
     data = cx.Observations(ts, values, 1e-4, level)
