@@ -1,4 +1,4 @@
-"""Plots and tables of a solution. Their libraries are imported only when used."""
+"""Plots and tables of a result. Their libraries are imported only when used."""
 
 from .fields import animate, plot_field
 from .plots import plot

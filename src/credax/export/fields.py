@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import PyTree
 
 from .extras import require
 from .panels import Panels
 from .selection import choose, reached
 from .slices import caption, cut, nearest, take
+from .times import Times, are_dates
 from .variables import Coordinates, Variable, variables
 
 if TYPE_CHECKING:
@@ -20,12 +21,12 @@ MOST_FIELDS = 4
 
 
 def plot_field(
-    ts: ArrayLike,
+    ts: Times,
     mean: PyTree,
     std: PyTree,
     coordinates: Coordinates,
     *,
-    time: float | None = None,
+    time: Times | None = None,
     x: float | None = None,
     y: float | None = None,
     z: float | None = None,
@@ -61,7 +62,7 @@ def plot_field(
         if time is not None:
             raise ValueError(
                 "In one space dimension plot_field() draws every time. Leave out time, "
-                "or draw that profile with sol.evaluate(time).plot()."
+                "or draw a solution's profile with sol.evaluate(time).plot()."
             )
         panels = Panels(parts, {"t": ts, **plane}, to_scale=False)
         panels.show(parts, note.strip())
@@ -70,7 +71,7 @@ def plot_field(
     rows = reached(leaves)
     row = rows[-1]
     if time is not None:
-        times = np.asarray(ts)[rows]
+        times = (ts if are_dates(ts) else np.asarray(ts))[rows]
         row = rows[nearest("time", time, times, "the save times reached")]
     parts = take(parts, row, axis=0)
     panels = Panels(parts, plane, to_scale=True)
@@ -79,7 +80,7 @@ def plot_field(
 
 
 def animate(
-    ts: ArrayLike,
+    ts: Times,
     mean: PyTree,
     std: PyTree,
     coordinates: Coordinates,

@@ -7,6 +7,7 @@ import numpy as np
 
 from .colours import Scale, mean_scale, std_scale
 from .extras import require
+from .times import are_dates, as_numbers, mark_dates
 from .variables import Coordinates, Variable
 
 if TYPE_CHECKING:
@@ -25,7 +26,8 @@ class Panels:
     def __init__(
         self, parts: Sequence[Variable], plane: Coordinates, to_scale: bool
     ) -> None:
-        nodes = {name: np.asarray(values, float) for name, values in plane.items()}
+        nodes = {name: as_numbers(x).astype(float) for name, x in plane.items()}
+        self._across = next(iter(plane.values()))
         # Times may come in any order.
         self._order = np.ix_(*(np.argsort(n, kind="stable") for n in nodes.values()))
         self._edges = {name: _edges(np.sort(n)) for name, n in nodes.items()}
@@ -61,6 +63,10 @@ class Panels:
 
     def _mesh(self, ax: "Axes", name: str, scale: Scale) -> "QuadMesh":
         (x_name, x), (y_name, y) = self._edges.items()
+        if are_dates(self._across):  # first, since this resets the limits
+            mark_dates(ax, self._across, most_ticks=6)
+        else:  # labels like -0.75 collide
+            ax.locator_params(axis="x", steps=[1, 2, 5, 10])
         blank = np.full((len(y) - 1, len(x) - 1), np.nan)
         # Rasterized, or a PDF would hold a polygon for every node.
         mesh = ax.pcolormesh(
@@ -68,7 +74,6 @@ class Panels:
         )
         # An inset keeps the bar as tall as the picture, whatever its shape.
         self.figure.colorbar(mesh, cax=ax.inset_axes(self._bar_box))
-        ax.locator_params(axis="x", steps=[1, 2, 5, 10])  # labels like -0.75 collide
         ax.set_title(name, parse_math=False)
         ax.set_xlabel(x_name, parse_math=False)
         ax.set_ylabel(y_name, parse_math=False)

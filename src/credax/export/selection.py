@@ -1,6 +1,6 @@
 """Which components and times of a solution are drawn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -13,16 +13,25 @@ def choose(
     labels: Sequence[str] | None,
     components: Sequence[str | int] | None,
     most: int,
+    preferred: Collection[object] = (),
 ) -> tuple[list[Variable], str]:
-    """The real components to draw, and a line for the title if some are left out."""
+    """The real components to draw, and a line for the title if some are left out.
+
+    Unless `components` says otherwise, those with `preferred` names are drawn, or
+    else of too many sensors, some that have data.
+    """
     parts, note = variables.components(leaves), ""
     if labels is not None:
         parts = _relabel(parts, labels)
     if components is not None:
         parts = _pick(parts, components)
+    elif wanted := [part for part in parts if part.name in preferred]:
+        parts = wanted
     elif len(parts) > most:
-        note = f"\n{most} of {len(parts)} components"
-        parts = [parts[i] for i in evenly(len(parts), most)]
+        pool = [p for p in parts if p.points and not np.isnan(p.points.values).all()]
+        pool, count = pool or parts, len(parts)
+        parts = [pool[i] for i in evenly(len(pool), most)]
+        note = f"\n{len(parts)} of {count} components"
     return [real for part in parts for real in _real_parts(part)], note
 
 

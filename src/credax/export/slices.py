@@ -5,24 +5,29 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from jaxtyping import ArrayLike
 
+from .times import Times, are_dates, as_numbers, text
 from .variables import Coordinates, Variable
 
 
-def nearest(name: str, value: float, nodes: ArrayLike, what: str) -> int:
+def nearest(name: str, value: Times, nodes: Times, what: str) -> int:
     """The position of the node nearest to `value`, which must lie in their range."""
-    nodes = np.asarray(nodes)
-    low, high, slack = float(nodes.min()), float(nodes.max()), _rounding(nodes)
-    if np.ndim(value) or not low - slack <= value <= high + slack:
+    places, place = as_numbers(nodes), as_numbers(value)
+    low, high, slack = float(places.min()), float(places.max()), _rounding(places)
+    if np.ndim(value) or not low - slack <= place <= high + slack:
+        ends = (text(nodes, int(end)) for end in (places.argmin(), places.argmax()))
         raise ValueError(
-            f"{name} must be a number within {what}, {low:g} to {high:g}; got {value}."
+            f"{name} must be a {'date' if are_dates(nodes) else 'number'} within "
+            f"{what}, {' to '.join(ends)}; got {value}."
         )
-    return int(np.argmin(np.abs(nodes - value)))
+    return int(np.argmin(np.abs(places - place)))
 
 
-def caption(name: str, nodes: ArrayLike, index: int) -> str:
+def caption(name: str, nodes: Times, index: int) -> str:
     """As in `z = 0.5`. A node that is zero but for rounding reads as zero."""
-    nodes = np.asarray(nodes)
-    return f"{name} = {nodes[index] if abs(nodes[index]) > _rounding(nodes) else 0:g}"
+    if not are_dates(nodes):
+        nodes = np.asarray(nodes)
+        nodes = np.where(np.abs(nodes) > _rounding(nodes), nodes, 0)
+    return f"{name} = {text(nodes, index)}"
 
 
 def take(parts: Sequence[Variable], index: ArrayLike, axis: int) -> list[Variable]:

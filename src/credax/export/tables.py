@@ -1,20 +1,24 @@
 """A solution as an xarray Dataset or a pandas DataFrame."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from jaxtyping import ArrayLike, PyTree
+from jaxtyping import PyTree
 
 from .extras import require
-from .variables import Coordinates, components, distinct, variables
+from .times import Times
+from .variables import Coordinates, Variable, components, distinct, variables
 
 if TYPE_CHECKING:
     import pandas
     import xarray
 
+Columns = dict[tuple[str, Hashable], np.ndarray]  # by group and name
+
 
 def to_xarray(
-    ts: ArrayLike, mean: PyTree, std: PyTree, coordinates: Coordinates
+    ts: Times, mean: PyTree, std: PyTree, coordinates: Coordinates
 ) -> "xarray.Dataset":
     """A Dataset with two variables for each leaf: `name` and `name_std`.
 
@@ -23,23 +27,13 @@ def to_xarray(
     own axes, then the grid's. A name that is already in use, such as a state called
     `t`, gets a trailing underscore.
     """
-    xarray = require("xarray")
-    leaves = variables(ts, mean, std, coordinates)
-    axes = _axes(ts, coordinates)
-    names = distinct([leaf.name for leaf in leaves], axes)
-    taken, data = {*axes, *names}, {}
-    for name, leaf in zip(names, leaves, strict=True):
-        own_dims = [f"{name}_dim_{axis}" for axis in range(len(leaf.shape))]
-        std_name, *own_dims = distinct([f"{name}_std", *own_dims], taken)
-        taken.update([std_name, *own_dims])
-        dims = ("t", *own_dims, *coordinates)
-        data[name] = (dims, leaf.mean, {"ancillary_variables": std_name})
-        data[std_name] = (dims, leaf.std)
-    return xarray.Dataset(data, coords=axes)
+    arrays = Arrays(ts, coordinates)
+    arrays.add_leaves(variables(ts, mean, std, coordinates), coordinates)
+    return arrays.dataset()
 
 
 def to_pandas(
-    ts: ArrayLike, mean: PyTree, std: PyTree, coordinates: Coordinates
+    ts: Times, mean: PyTree, std: PyTree, coordinates: Coordinates
 ) -> "pandas.DataFrame":
     """A DataFrame with a row for each time `t`, or on a grid each time and node.
 
@@ -48,16 +42,58 @@ def to_pandas(
     `prey` or `body.position[2]`. Of two that print alike, the later gets a trailing
     underscore.
     """
+    leaves = variables(ts, mean, std, coordinates)
+    return frame(columns_of(leaves, "mean", "std"), ts, coordinates)
+
+
+class Arrays:
+    """The contents of a Dataset, in which no name is used twice."""
+
+    def __init__(self, ts: Times, coordinates: Coordinates) -> None:
+        self.axes = _axes(ts, coordinates)
+        self.data: dict[str, tuple[Any, ...]] = {}
+        self._taken = set(self.axes)
+
+    def claim(self, wanted: Sequence[str]) -> list[str]:
+        names = distinct(wanted, self._taken)
+        self._taken.update(names)
+        return names
+
+    def add_leaves(self, leaves: Sequence[Variable], grid: Coordinates) -> list[str]:
+        """Returns the names that they got."""
+        names = self.claim([leaf.name for leaf in leaves])
+        for name, leaf in zip(names, leaves, strict=True):
+            own = self.claim([f"{name}_dim_{axis}" for axis in range(len(leaf.shape))])
+            self.add(name, leaf, ("t", *own, *grid))
+        return names
+
+    def add(self, name: str, leaf: Variable, dims: tuple[str, ...]) -> None:
+        (std_name,) = self.claim([f"{name}_std"])
+        self.data[name] = (dims, leaf.mean, {"ancillary_variables": std_name})
+        self.data[std_name] = (dims, leaf.std)
+
+    def dataset(self) -> "xarray.Dataset":
+        coords = {name: (name, nodes) for name, nodes in self.axes.items()}
+        return require("xarray").Dataset(self.data, coords)
+
+
+def columns_of(leaves: Sequence[Variable], mean: str, std: str) -> Columns:
+    """A column for each component in each of two groups, which have these names."""
+    parts = components(leaves)
+    columns: Columns = {(mean, part.name): part.mean.ravel() for part in parts}
+    return columns | {(std, part.name): part.std.ravel() for part in parts}
+
+
+def frame(columns: Columns, ts: Times, coordinates: Coordinates) -> "pandas.DataFrame":
     pandas = require("pandas")
-    parts = components(variables(ts, mean, std, coordinates))
     axes = _axes(ts, coordinates)
     index = pandas.MultiIndex.from_product(list(axes.values()), names=list(axes))
-    columns = {("mean", part.name): part.mean.ravel() for part in parts}
-    columns |= {("std", part.name): part.std.ravel() for part in parts}
     return pandas.DataFrame(
         columns, index if coordinates else index.get_level_values(0)
     )
 
 
-def _axes(ts: ArrayLike, coordinates: Coordinates) -> dict[str, np.ndarray]:
-    return {name: np.array(nodes) for name, nodes in {"t": ts, **coordinates}.items()}
+def _axes(ts: Times, coordinates: Coordinates) -> dict[str, Any]:
+    # An array cannot hold a time zone.
+    axes = {"t": ts, **coordinates}
+    return {name: x if hasattr(x, "tz") else np.array(x) for name, x in axes.items()}

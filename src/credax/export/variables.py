@@ -7,7 +7,16 @@ import jax
 import numpy as np
 from jaxtyping import ArrayLike, PyTree
 
+from .times import Times
+
 Coordinates = Mapping[str, ArrayLike]
+
+
+class Points(NamedTuple):
+    """The data of one sensor."""
+
+    values: np.ndarray
+    rejected: np.ndarray
 
 
 class Variable(NamedTuple):
@@ -17,15 +26,16 @@ class Variable(NamedTuple):
     mean: np.ndarray
     std: np.ndarray
     shape: tuple[int, ...]
+    points: Points | None = None
 
 
 def variables(
-    ts: ArrayLike, mean: PyTree, std: PyTree, coordinates: Coordinates
+    ts: Times, mean: PyTree, std: PyTree, coordinates: Coordinates, root: str = ""
 ) -> list[Variable]:
-    """One variable for each leaf, named after its path."""
+    """One variable for each leaf, named after its path. A bare array is `root`."""
     grid = tuple(np.size(nodes) for nodes in coordinates.values())
     paths = jax.tree.leaves_with_path(mean)
-    root = "u" if coordinates else "y"
+    root = root or ("u" if coordinates else "y")
     names = distinct([_name(path, root) for path, _ in paths])
     found = []
     for name, (_, leaf), spread in zip(names, paths, jax.tree.leaves(std), strict=True):
@@ -47,11 +57,15 @@ def variables(
 def components(leaves: Sequence[Variable]) -> list[Variable]:
     """Split vectors and matrices into their entries, named as in `y[0, 1]`."""
     entries = [(leaf, index) for leaf in leaves for index in np.ndindex(leaf.shape)]
-    names = [leaf.name + (str(list(index)) if index else "") for leaf, index in entries]
+    names = [entry_name(leaf.name, index) for leaf, index in entries]
     return [
-        Variable(name, leaf.mean[:, *index], leaf.std[:, *index], ())
+        Variable(name, leaf.mean[:, *index], leaf.std[:, *index], (), leaf.points)
         for name, (leaf, index) in zip(distinct(names), entries, strict=True)
     ]
+
+
+def entry_name(name: str, index: tuple[int, ...]) -> str:
+    return name + (str(list(index)) if index else "")
 
 
 def distinct(names: Sequence[str], taken: Iterable[str] = ()) -> list[str]:

@@ -29,6 +29,7 @@ _SECONDS = {
     for spelling in (word, word + "s", *short)
 }
 _SECOND = np.timedelta64(1, "s")
+_TICKS = (1e3, 1e6, 60e6, 3600e6)  # in microseconds
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,8 +117,17 @@ class Clock:
         """
         if self.origin is None or self.unit is None:
             return numbers
-        elapsed = np.round(np.asarray(numbers, float) * self.unit * 1e6)
-        dates = self.origin.astype("M8[us]") + elapsed.astype("m8[us]")
+        elapsed = np.asarray(numbers, float) * self.unit * 1e6
+        # Rounding must not turn midnight into 23:59:59.999999, so a time goes to the
+        # roundest one that its precision cannot tell from it.
+        slack = (
+            2 * np.finfo(np.result_type(np.asarray(numbers), 1.0)).eps * abs(elapsed)
+        )
+        roundest = np.round(elapsed)
+        for tick in _TICKS:
+            whole = np.round(elapsed / tick) * tick
+            roundest = np.where(abs(whole - elapsed) <= slack, whole, roundest)
+        dates = self.origin.astype("M8[us]") + roundest.astype("m8[us]")
         if self.zone is None:
             return dates
         pandas = require("pandas")
