@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 from credax.assimilation import (
     IEKS,
-    UKF,
     EnKF,
     Estimate,
     Kalman,
@@ -17,6 +16,7 @@ from credax.fitting import Fit, fit
 from credax.gauss import Gaussian
 from credax.infer import (
     EKF,
+    UKF,
     Discrete,
     GaussMarkov,
     Observations,

@@ -8,11 +8,9 @@ from credax.assimilation.exact import Kalman
 from credax.assimilation.iterated import IEKS
 from credax.assimilation.local import LocalEnKF
 from credax.assimilation.low_rank import LowRank
-from credax.assimilation.unscented import UKF
 
 __all__ = [
     "IEKS",
-    "UKF",
     "EnKF",
     "Estimate",
     "Kalman",

@@ -21,9 +21,10 @@ from credax.infer.angles import nearest
 from credax.infer.filtering import Carry, Filter, Marginals, Setting
 from credax.infer.keywords import Keywords, with_filter
 from credax.infer.likelihood import posed, setting_of
-from credax.infer.observations import Observations, row_shape
+from credax.infer.observations import Observations
 from credax.infer.state import View
 from credax.infer.structure import Flat
+from credax.infer.values import row_shape
 from credax.ode.model import Model
 from credax.ode.result import SolveError
 from credax.tracing.frozen import Frozen

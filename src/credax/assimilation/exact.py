@@ -7,7 +7,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from credax.assimilation.fused import Outcome, fused
 from credax.assimilation.moves import is_steady
@@ -17,14 +16,10 @@ from credax.gauss.spread import Spread
 from credax.infer.extended import EKF
 from credax.infer.family import Family
 from credax.infer.filtering import (
-    ALARMED,
-    ALLOWANCE,
-    LOUDEST,
-    SLIGHT,
     Carry,
     Pass,
-    Row,
     Setting,
+    alarmed,
 )
 from credax.infer.stepping import Integrated
 from credax.infer.structure import is_affine
@@ -76,7 +71,11 @@ class Kalman(EKF):
             return super().run(setting, first)
         if setting.progress:
             show_progress(jnp.zeros(()), jnp.ones(()))
-        alarm = _alarm(first.alarm, rows)
+        alarm = jax.lax.scan(
+            lambda alarm, row: (alarmed(alarm, *row), None),
+            first.alarm,
+            (rows.misfit, rows.used),
+        )[0]
         return Pass(rows, smoothed, first._replace(belief=last, alarm=alarm))
 
     def _check_parallel(self, setting: Setting) -> None:
@@ -137,14 +136,3 @@ def _fused_jvp(primals: Any, tangents: Any) -> Any:
         return rows, smoothed, last.belief
 
     return eqx.filter_jvp(general, primals, tangents)
-
-
-def _alarm(first: Array, rows: Row) -> Array:
-    """That of `Filter.forward` after all rows."""
-    used = rows.used.sum(1)
-    spread = jnp.sqrt(2 * used + (SLIGHT * used) ** 2 + 1e-9)
-    excess = jnp.minimum((rows.misfit - used) / spread - ALLOWANCE, ALARMED)
-    rises = jnp.where(used > 0, excess, 0).astype(first.dtype)
-    return jax.lax.scan(
-        lambda alarm, rise: (jnp.clip(alarm + rise, 0, LOUDEST), None), first, rises
-    )[0]

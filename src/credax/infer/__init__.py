@@ -6,9 +6,11 @@ from credax.infer.inputs import GaussMarkov
 from credax.infer.likelihood import log_likelihood
 from credax.infer.observations import Observations
 from credax.infer.trajectory import Trajectory, latent_trajectory
+from credax.infer.unscented import UKF
 
 __all__ = [
     "EKF",
+    "UKF",
     "Discrete",
     "GaussMarkov",
     "Observations",

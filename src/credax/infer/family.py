@@ -16,7 +16,7 @@ from jaxtyping import PyTree
 from numpyro.distributions import Distribution, Independent, constraints
 
 from credax.gauss.checks import Numbers, is_traced
-from credax.infer.observations import row_shape
+from credax.infer.values import row_shape, side_by_side
 from credax.ode.layout import Layout
 from credax.tracing.program import Program, trace
 from credax.tracing.pytree import pytree, static
@@ -100,7 +100,7 @@ class Family:
     def has_no_count(self, values: Array) -> Array:
         parts = zip(self.whole.recipe.outputs, self.shapes, strict=True)
         counts = [np.full(math.prod(x), part.support.is_discrete) for part, x in parts]
-        return np.concatenate(counts)[None] & ((values == 0) | jnp.isnan(values))
+        return (jnp.isnan(values) | (values == 0)) & np.concatenate(counts)[None]
 
     def row_log_probs(self, row: Array, predicted: Array, values: Array) -> Array:
         assert self.row is not None
@@ -131,11 +131,11 @@ class Family:
     def sample(self, key: Array, predicted: Array) -> Array:
         parts = self.whole(predicted)
         keys = jax.random.split(key, len(parts))
-        return _side_by_side(map(lambda part, key: part.sample(key), parts, keys))
+        return side_by_side([x.sample(key) for x, key in zip(parts, keys, strict=True)])
 
     def mean(self, predicted: Array) -> Array:
         parts = self.whole(predicted)
-        return _side_by_side(jnp.broadcast_to(x.mean, x.shape()) for x in parts)
+        return side_by_side([jnp.broadcast_to(x.mean, x.shape()) for x in parts])
 
     def _split(self, values: Numbers) -> list[Numbers]:
         ends = np.cumsum([math.prod(shape) for shape in self.shapes])
@@ -177,7 +177,3 @@ def _log_probs(part: Any, value: Array) -> Array:
     each = jnp.expand_dims(each, axes) / math.prod(part.event_shape)
     each = jnp.broadcast_to(jnp.where(missing, 0, each), (len(each), *value.shape[1:]))
     return each.reshape(len(each), -1)
-
-
-def _side_by_side(parts: Any) -> Array:
-    return jnp.hstack([x.reshape(len(x), -1) for x in parts])

@@ -197,6 +197,9 @@ class Filter(eqx.Module):
         def step(carry: Carry, k: Array) -> tuple[Carry, tuple[Row, Any]]:
             own, key = jax.random.split(carry.key)
             belief, row, kept = self.step(setting, carry._replace(key=own), k)
+            # After a failure, NaN makes the later solves fail at once.
+            is_sound = jnp.isfinite(row.evidence)
+            belief = jax.tree.map(lambda x: jnp.where(is_sound, x, jnp.nan), belief)
             used, alarm = row.used.sum(), alarmed(carry.alarm, row.misfit, row.used)
             if setting.progress:
                 show_progress(k / count, (k + 1) / count)

@@ -20,11 +20,13 @@ from credax.infer.filtering import Filter, Setting
 from credax.infer.flattening import Flattened, flatten
 from credax.infer.guard import beside_gaps, guarded
 from credax.infer.keywords import Keywords
-from credax.infer.observations import Observations, flat_values
+from credax.infer.observations import Observations
 from credax.infer.staging import hoisted
 from credax.infer.stepping import passage_of
 from credax.infer.structure import Flat, affine_sensors
 from credax.infer.system import System
+from credax.infer.unscented import UKF
+from credax.infer.values import flat_values
 from credax.tracing.program import Program
 
 
@@ -138,7 +140,8 @@ def setting_of(
     progress: bool = False,
 ) -> tuple[Filter, Setting]:
     """A filter, and its problem."""
-    method = system.filter or EKF(inflation=1)
+    # In chaos, a filter that leaves out the curvature soon loses the data.
+    method = system.filter or (UKF if system.data_adaptive else EKF)(inflation=1)
     system = dataclasses.replace(system, filter=None)
     if system.problem and not system.has_tolerance:
         problem = loosened(system.problem, method.leniency)

@@ -4,6 +4,8 @@ Called, a passage is linearised about one state. `scattered` moves many, a row e
 with a key adds process noise and the solver's error to them.
 """
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -109,7 +111,11 @@ def passage_of(system: System) -> Passage:
         return system.map
     if system.affine is None:
         assert system.problem is not None
-        return Integrated(system.problem, system.knots, system.process)
+        # The intervals share the steps, or a wild draw would use all of them in each.
+        most, count = system.problem.max_steps, len(system.times.order)
+        share = (most // max(count // 4, 1)).clip(min=most.clip(max=10_000))
+        problem = dataclasses.replace(system.problem, max_steps=share)
+        return Integrated(problem, system.knots, system.process)
     linear = system.linear()
     matrices, offsets, covs, index = linear.transitions(linear.process)
     forced = system.path() if system.is_forced() else None

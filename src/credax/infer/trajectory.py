@@ -19,15 +19,15 @@ from credax.infer.family import Family
 from credax.infer.flattening import flatten
 from credax.infer.keywords import Keywords
 from credax.infer.likelihood import along, log_density, of_one_subject, with_noise
-from credax.infer.observations import (
-    Observations,
+from credax.infer.observations import Observations
+from credax.infer.tables import in_column_order
+from credax.infer.times import checked_times
+from credax.infer.values import (
     checked_values,
     flat_values,
     measurement_noise,
     row_shape,
 )
-from credax.infer.tables import in_column_order
-from credax.infer.times import checked_times
 
 
 class Trajectory(Distribution):

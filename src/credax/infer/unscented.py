@@ -1,17 +1,14 @@
 """The unscented filter, which linearises over the spread and not at the mean."""
 
-import equinox.internal as eqxi
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from credax.assimilation.diagnostics import Status, status_of
 from credax.gauss import Normal
 from credax.gauss.roots import triangularise
 from credax.infer.angles import nearest
 from credax.infer.extended import EKF
-from credax.infer.filtering import Carry, Pass, Setting
-from credax.ode.stepper import choose
+from credax.infer.filtering import Setting
 
 # Points this many standard deviations out match a Gaussian's fourth moment.
 REACH = 3**0.5
@@ -45,23 +42,6 @@ class UKF(EKF):
         unseen = jnp.zeros((len(mean), len(root) - size), root.dtype)
         own = jnp.hstack([own[:, :size], unseen, own[:, size:]])
         return Normal(joint.mean, jnp.pad(root, ((0, 0), (0, size)))), Normal(mean, own)
-
-
-class ExtendedOrUnscented(EKF):
-    """The extended filter, or the unscented one where that loses the data and this less."""
-
-    def run(self, setting: Setting, first: Carry) -> Pass:
-        found = super().run(setting, first)
-
-        def again() -> Pass:
-            other = UKF(self.inflation).run(setting, first)
-            height = jnp.nan_to_num(found.rows.evidence.sum(), nan=-jnp.inf)
-            return choose(
-                ~is_sound & (other.rows.evidence.sum() > height), other, found
-            )
-
-        is_sound = status_of(found.rows, found.last.alarm) == Status.success
-        return jax.lax.cond(eqxi.unvmap_all(is_sound), lambda: found, again)
 
 
 def _points(belief: Normal) -> Array:
