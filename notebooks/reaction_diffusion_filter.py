@@ -3,7 +3,7 @@
 #
 # A population spreads over a square by u_t = 0.002 Δu + u (1 - u), the Fisher-KPP
 # equation. We do not know where it began. From 36 noisy sensors, an ensemble filter
-# recovers the density at all 400 nodes.
+# recovers the density at all 256 nodes.
 
 # %%
 import jax
@@ -15,7 +15,7 @@ import credax as cx
 
 jax.config.update("jax_enable_x64", True)
 
-grid = cx.Grid(x=(0, 1), y=(0, 1), points=20, periodic=True, order=2)
+grid = cx.Grid(x=(0, 1), y=(0, 1), points=16, periodic=True, order=2)
 
 
 def rhs(t, w, grid, args):
@@ -42,19 +42,19 @@ def sensors(t, w, args):
 # draw from it, moved on by small Euler steps in NumPy. Each reading is off by about 20%.
 
 # %%
-x = np.arange(20) / 20
+x = np.arange(16) / 16
 along = np.exp(-2 * np.sin(np.pi * (x[:, None] - x)) ** 2 / 0.9**2)
-cov = 1.5**2 * np.kron(along, along) + 1e-6 * np.eye(20**2)
+cov = 1.5**2 * np.kron(along, along) + 1e-6 * np.eye(16**2)
 start = cx.Gaussian(np.full(grid.shape, -4.5), cov=cov)
 
 ts = np.linspace(0, 4, 17)
-u = np.exp(random.multivariate_normal(np.full(20**2, -4.5), cov, method="cholesky"))
+u = np.exp(random.multivariate_normal(np.full(16**2, -4.5), cov, method="cholesky"))
 u, truth = u.reshape(grid.shape), []
 for _ in ts:
     truth.append(np.log(u))
     for _ in range(250):
         around = sum(np.roll(u, shift, axis) for shift in (-1, 1) for axis in (0, 1))
-        u = u + 0.001 * (0.002 * 20**2 * (around - 4 * u) + u * (1 - u))
+        u = u + 0.001 * (0.002 * 16**2 * (around - 4 * u) + u * (1 - u))
 truth = np.array(truth)
 
 readings = random.normal(sensors(ts, truth, None), 0.2)
@@ -64,7 +64,7 @@ data = cx.Observations(ts, readings, noise_std=0.2, observe=sensors)
 # ## The filter
 
 # %%
-method = cx.EnKF(members=150, square_root=True)
+method = cx.EnKF(members=120, square_root=True)
 est = cx.assimilate(invasion, start, data, method=method, rtol=1e-3)
 print(est)
 
@@ -86,7 +86,7 @@ plt.show()
 
 # %% [markdown]
 # Circles are sensors. The black contours are the truth's, and the white ones the
-# estimate's. A finite ensemble's error bars are somewhat too narrow, as the figures above
+# estimate's. A finite ensemble's error bars are somewhat too narrow, as the numbers above
 # show. `est.animate()` would play all the times, and `plot` shows a few sensors.
 
 # %%

@@ -5,6 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import matplotlib.dates as mdates
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -127,10 +128,10 @@ def test_of_many_sensors_those_with_data_are_drawn(est):
         est, fitted=fitted, predicted=fitted, _labels=labels, **measured
     )
     ax = many.plot()
-    assert list(lines(ax)) == ["data[1, 2]", "data"]
+    assert list(lines(ax)) == ["sensor[1, 2]", "data"]
     assert "1 of 9" in ax.get_legend().get_title().get_text()
     assert many.to_xarray()["fitted"].shape == (6, 3, 3)
-    assert many.to_pandas()["data"].dropna(axis=1).columns.tolist() == ["data[1, 2]"]
+    assert many.to_pandas()["data"].dropna(axis=1).columns.tolist() == ["sensor[1, 2]"]
 
 
 def test_fields_with_dates(est):
@@ -143,6 +144,10 @@ def test_fields_with_dates(est):
     assert plane.to_pandas().loc[(DAYS[3], 2, 1), ("mean", "u")] == plane.mean[3, 2, 1]
     assert_array_equal(plane.to_pandas(state=False)["data"], TABLE)
     assert plane.to_xarray()["u_filtered"].dims == ("t", "x", "y")
+    movie = plane.animate()
+    assert list(movie.new_frame_seq()) == list(range(6))
+    plt.gcf().canvas.draw()
+    assert plt.gcf().get_suptitle() == "t = 2024-10-25 00:00:00+02:00"
     rod = with_field(est, x=(0.0, 1.0, 2.0)).plot_field()
     assert_allclose(rod.axes[0].get_xlim(), mdates.date2num(DAYS[[0, -1]]), rtol=1e-12)
 

@@ -31,8 +31,9 @@ def plot_estimate(
         raise ValueError(
             f"what must be one of {', '.join(OF_SENSORS + OF_UNKNOWNS)}; got {what!r}."
         )
+    mean, std = record.filtered if what == "filtered" else record.state
     if what in ("state", "filtered") and record.coordinates:
-        table = record.ts, *getattr(record, what), record.coordinates
+        table = record.ts, mean, std, record.coordinates
         return plot(*table, labels=labels, components=components, **options)
 
     measured = record.measured()
@@ -42,7 +43,7 @@ def plot_estimate(
     elif what == "inputs":
         leaves, most = record.input_leaves(), MOST_CURVES
     else:
-        leaves, most = variables(record.ts, *getattr(record, what), {}), MOST_CURVES
+        leaves, most = variables(record.ts, mean, std, {}), MOST_CURVES
     if not leaves:
         raise ValueError("There are no inputs: args holds no Gaussian or GaussMarkov.")
 

@@ -50,7 +50,7 @@ class Record(NamedTuple):
     def sensors(self, shape: tuple[int, ...]) -> list[Hashable]:
         """A name for each entry of a row of `measured`, which has this shape."""
         if self.names is None:
-            return [entry_name("data", index) for index in np.ndindex(shape)]
+            return [entry_name("sensor", index) for index in np.ndindex(shape)]
         return [
             entry_name(str(name), index) if index else name
             for name in self.names
