@@ -28,7 +28,7 @@ invasion = cx.PDE(rhs, grid)
 
 random = np.random.default_rng(0)
 corners = np.mgrid[:6, :6].reshape(2, -1)
-places = (corners + random.uniform(0.1, 0.7, corners.shape)) / 6
+places = (corners + random.uniform(0.1, 0.6, corners.shape)) / 6
 
 
 def sensors(t, w, args):
@@ -86,8 +86,7 @@ plt.show()
 
 # %% [markdown]
 # Circles are sensors. The black contours are the truth's, and the white ones the
-# estimate's. A finite ensemble's error bars are somewhat too narrow, as the numbers above
-# show. `est.animate()` would play all the times, and `plot` shows a few sensors.
+# estimate's. `est.animate()` would play all the times, and `plot` shows a few sensors.
 
 # %%
 est.plot().set_ylabel("log u")
