@@ -18,7 +18,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from credax import Observations
 from credax.infer.dates import Clock
-from credax.infer.observations import flat_values
+from credax.infer.values import flat_values
 
 NAN = np.nan
 DAYS = ["2024-03-01", "2024-02-28", "2024-03-31"]  # unsorted, over a leap day
