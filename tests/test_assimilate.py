@@ -222,6 +222,12 @@ def test_forecasts_of_the_state_and_the_data_also_from_a_compiled_call():
     assert_allclose(high - low, 2 * 1.959964 * np.sqrt(found.std**2 + 1))
 
 
+def test_the_keys_of_a_dictionary_name_the_sensors():
+    data = cx.Observations([0], {"z": [1.0], "a": [3.0]}, 1)
+    table = cx.assimilate(WALK, {"a": START, "z": START}, data).to_pandas()
+    assert_allclose(table["fitted"][["a", "z"]], [[1.5, 0.5]])
+
+
 def test_an_unknown_input_of_a_map_has_its_priors_covariance():
     f = cx.Discrete(lambda t, y, u: u + 0 * y, dt=0.5)
     data = cx.Observations([0.5, 2.0], [1.0, NAN], 0.0)

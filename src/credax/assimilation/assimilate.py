@@ -15,13 +15,13 @@ from jaxtyping import PyTree
 from credax.assimilation.choice import Choice
 from credax.assimilation.diagnostics import Status, status_of
 from credax.assimilation.estimate import Estimate, Labels
-from credax.assimilation.later import Template, after, later_data
+from credax.assimilation.later import after, later_data
 from credax.gauss.checks import Numbers, is_traced
 from credax.infer.angles import nearest
 from credax.infer.filtering import Carry, Filter, Marginals, Setting
 from credax.infer.keywords import Keywords, with_filter
 from credax.infer.likelihood import posed, setting_of
-from credax.infer.observations import Observations
+from credax.infer.observations import Observations, rows_of
 from credax.infer.state import View
 from credax.infer.structure import Flat
 from credax.infer.values import row_shape
@@ -68,7 +68,7 @@ def assimilate(
 @pytree
 class _Onward:
     call: Frozen
-    template: Template
+    template: Frozen
     carry: Carry
     time: Numbers
     log_likelihood: Array
@@ -100,7 +100,7 @@ def _assimilated(call: Frozen, data: Observations, before: _Onward | None) -> Es
     method, setting = setting_of(system, values, noise, view, smooth, progress)
     axes = f.coordinates() if isinstance(f, Model) else {}
     nodes = tuple((name, tuple(x.tolist())) for name, x in axes.items())
-    labels = Labels(data.clock, data.names, nodes)
+    labels = Labels(data.clock, data.names or _keys(flat.observed), nodes)
     earlier = before and (before.carry, before.log_likelihood)
     estimate, carry, evidence = _run(
         method, setting, earlier, labels, row_shape(flat.observed)
@@ -109,7 +109,7 @@ def _assimilated(call: Frozen, data: Observations, before: _Onward | None) -> Es
     ts = system.times.knots[1:]
     if throw and not is_traced(estimate):
         _report(estimate.status, data.clock.dates(ts), evidence)
-    template = Template.of(data, system.times.order[-1])
+    template = Frozen.of(rows_of(data, system.times.order[-1:]))
     onward = _Onward(call, template, carry, ts[-1], estimate.log_likelihood)
     return dataclasses.replace(estimate, ts=ts, _onward=onward)
 
@@ -154,6 +154,14 @@ def _run(
         _labels=labels,
     )
     return estimate, carry, rows.evidence
+
+
+def _keys(observed: PyTree) -> tuple[Any, ...] | None:
+    """Those of a dictionary of single numbers, which name the sensors."""
+    if type(observed) is not dict:
+        return None
+    shapes = {getattr(part, "shape", None) for part in observed.values()}
+    return tuple(sorted(observed)) if shapes == {()} else None
 
 
 def _viewed(view: View, observe: Flat, t: Array, x: Array) -> tuple[Any, ...]:

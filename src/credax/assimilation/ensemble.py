@@ -165,9 +165,12 @@ class EnKF(Filter):
         capped = jnp.clip(safe_sqrt(old / jnp.where(new > 0, new, 1)), 1, factor[None])
         if self.inflation is None:
             is_state = jnp.arange(size) < setting.system.state_size
-            is_narrowed = old[0] > (1 + lost / 20) * new[0]
-            own = jnp.where(is_narrowed, factor * carry.boost, capped[0])
-            factor = jnp.where(is_state, own, capped[0])
+            # Nor does a part of the state that the data have hardly touched.
+            slight = lost / 10 * new[0]
+            touched = jnp.clip(
+                (old[0] - new[0]) / jnp.where(slight > 0, slight, 1), 0, 1
+            )
+            factor = capped[0] + is_state * touched * (factor * carry.boost - capped[0])
         factors = jnp.where(freedom[None] > 0, jnp.vstack([factor, capped[1:]]), 1)
         anomalies = after - after.mean(axis=1, keepdims=True)
         return after + (factors - 1).astype(after.dtype)[:, None] * anomalies

@@ -1,7 +1,7 @@
 """Data and events, as a pass sees them that takes up where another stopped."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -18,19 +18,12 @@ from credax.ode.events import Dose, Jump, listed
 from credax.tracing.frozen import Frozen
 
 
-class Template(NamedTuple):
-    """The last row of the data."""
+def later_data(later: Any, template: Frozen, time: Numbers) -> Observations:
+    """New data on the old clock, or for mere times, rows with nothing measured.
 
-    row: Frozen
-
-    @staticmethod
-    def of(data: Observations, last: Numbers) -> "Template":
-        return Template(Frozen.of(rows_of(data, last[None])))
-
-
-def later_data(later: Any, template: Template, time: Numbers) -> Observations:
-    """New data on the old clock, or for mere times, rows with nothing measured."""
-    old: Observations = template.row.thawed()
+    `template` is the last row of the old data.
+    """
+    old: Observations = template.thawed()
     if isinstance(later, Observations):
         data = _like(later, old)
     else:
@@ -62,8 +55,7 @@ def _like(new: Observations, old: Observations) -> Observations:
     if isinstance(new.observe, ByName) and new.observe.observe is None:
         inner = old.observe.observe if isinstance(old.observe, ByName) else old.observe
         observe = dataclasses.replace(new.observe, observe=inner)
-    borrows = new.noise is None and isinstance(old.noise, Spread)
-    if borrows and old.noise.std.ndim == 2:  # pyright: ignore
+    if new.noise is None and isinstance(noise, Spread) and noise.std.ndim == 2:
         raise ValueError(
             "The earlier data had a `noise_std` for each value. Give the new."
         )

@@ -113,10 +113,8 @@ def with_noise(
         )
     if isinstance(noise, Spread):
         return flat.system, noise
-    count, by_row = (
-        len(flat.system.times.order),
-        by_row or not flat.system.is_one_path(),
-    )
+    count = len(flat.system.times.order)
+    by_row = by_row or not flat.system.is_one_path()
     return flat.system.entry_by_entry(), Family.of(noise, flat.observed, count, by_row)
 
 
@@ -203,10 +201,8 @@ def _without_filter(
         origin = np.zeros((len(ts), system.size), system.mean.dtype)
         targets = _residuals(system.observe, ts, origin, values)
     if system.map is not None:
-        steps, data = (
-            system.map.transitions(system.mean),
-            (sensors, targets, noise, missing),
-        )
+        steps = system.map.transitions(system.mean)
+        data = sensors, targets, noise, missing
         return kalman.exact(steps, system.mean, system.start_spread, *data, True)
     return system.linear().log_likelihood(sensors, targets, noise, missing)
 

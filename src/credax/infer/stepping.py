@@ -152,18 +152,7 @@ def tangents(
         problem, span = within(passage.problem, x, passage.span(k), k == 0)
         time, error = span[1] - span[0], solved(problem, span).shape.T
     process, scale = passage.process or Spread(jnp.zeros((), x.dtype)), safe_sqrt(time)
-    if process.cov is None:
-        return (
-            points[0],
-            moved,
-            error,
-            jnp.broadcast_to(scale * process.std, x.shape),
-            known,
-        )
-    return (
-        points[0],
-        moved,
-        jnp.hstack([scale * process.root(len(x)), error]),
-        0 * x,
-        known,
-    )
+    if process.cov is not None:
+        error = jnp.hstack([scale * process.root(len(x)), error])
+    std = jnp.broadcast_to(scale * process.std * (process.cov is None), x.shape)
+    return points[0], moved, error, std, known
