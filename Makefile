@@ -6,15 +6,21 @@ PYTHON ?= $(shell for name in python3.14 python3.13 python3.12 python3 python3.1
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint docs bench
+.PHONY: demo test test-slow lint docs bench
 .PRECIOUS: $(VENV)/installed-%
+
+# On small matrices, the linear algebra's threads only take the other processes' cores.
+test test-slow docs: export OPENBLAS_NUM_THREADS = 1
 
 demo: $(VENV)/installed-plot
 	$(BIN)/python notebooks/run.py notebooks/solve_ode.py
 	$(BIN)/python notebooks/run.py notebooks/heat_inference.py
 
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest -n 2 --dist worksteal
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m 'not slow'
+
+test-slow: $(VENV)/installed-test
+	$(BIN)/python -m pytest -n 2 --dist worksteal -m slow
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check

@@ -6,8 +6,8 @@ from hypothesis import settings
 
 jax.config.update("jax_enable_x64", True)
 jax.config.update("jax_numpy_rank_promotion", "raise")
-# The problems are so small that compiling is nearly all of their time. The docs'
-# examples run in processes of their own, with every optimisation.
+# The problems are so small that compiling is nearly all of their time. The
+# notebooks run with every optimisation.
 jax.config.update("jax_disable_most_optimizations", True)
 matplotlib.use("Agg")
 

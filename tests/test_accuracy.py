@@ -58,6 +58,7 @@ def test_a_request_below_rounding_fails_and_names_the_cause():
         cx.solve(lambda t, y, _: -y, np.float32(1), [0, 1], error=1e-9)
 
 
+@pytest.mark.slow
 def test_jit_vmap_and_grad():
     def end(rate, error):
         return cx.solve(lambda t, y, k: -k * y, 1.0, [0, 1], rate, error=error).mean[-1]

@@ -129,6 +129,7 @@ VALUES[1, 0] = VALUES[3] = NAN
     [(cx.UKF(), 1e-5), (cx.EnKF(3000, substeps=4), 0.15), (cx.LocalEnKF(200, 9), 0.8)],
     ids=["UKF", "EnKF", "LocalEnKF"],
 )
+@pytest.mark.slow
 def test_continuous_time_through_the_solver(method, tolerance):
     def hidden(t, y, _):
         return jax.lax.cond(True, lambda: A @ y, lambda: y)
@@ -166,6 +167,7 @@ def test_the_iterated_smoother_finds_the_most_probable_path():
 @pytest.mark.parametrize(
     "method", [cx.UKF(), cx.LowRank(2), cx.EnKF(8), cx.LocalEnKF(5, 1.5)], ids=named
 )
+@pytest.mark.slow
 def test_the_likelihoods_gradient_against_finite_differences(method):
     values = 0.5 + 0.1 * np.random.default_rng(0).normal(size=(4, 3))
     values[1, 1] = NAN
@@ -298,6 +300,7 @@ def lorenz96(t, y, _):
     ],
     ids=named,
 )
+@pytest.mark.slow
 def test_lorenz96_with_the_default_inflation(method):
     ts, start = 0.05 * np.arange(500), cx.Gaussian(np.eye(40)[0], 0.03)
     path = cx.Trajectory(cx.Discrete(lorenz96), start, ts, noise_std=0)

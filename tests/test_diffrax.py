@@ -152,6 +152,7 @@ def test_the_solver_handles_robertsons_reactions():
     assert sol.stats["num_steps"] < 1000
 
 
+@pytest.mark.slow
 def test_gradients_of_a_batch_pass_a_jump():
     term = dx.ODETerm(lambda t, y, rate: jnp.where(t < 1, -rate, 0.5) * y)
     controller = dx.ClipStepSizeController(PID, jump_ts=[1.0])

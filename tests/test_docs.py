@@ -28,7 +28,7 @@ def test_examples_run(page, tmp_path):
     run = subprocess.run(
         [sys.executable, "example.py"],
         cwd=tmp_path,
-        env=os.environ | {"MPLBACKEND": "Agg"},
+        env=os.environ | {"MPLBACKEND": "Agg", "JAX_DISABLE_MOST_OPTIMIZATIONS": "1"},
         capture_output=True,
         text=True,
         timeout=300,

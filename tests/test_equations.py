@@ -141,6 +141,7 @@ def test_a_higher_index_is_refused():
         with_mass(np.diag([1.0, 0]), [[0, 1], [1, 0]], [1, 1])
 
 
+@pytest.mark.slow
 def test_derivatives_and_doses_in_a_dae():
     def end(rate):
         field = lambda t, y, rate: [-y[1], y[1] ** 3 - (rate * y[0]) ** 3]  # noqa: E731
@@ -183,6 +184,7 @@ def test_a_large_stiff_system_takes_long_steps():
 
 
 @pytest.mark.parametrize(("size", "end"), [(250, 0.1), (3100, 1e-4)])
+@pytest.mark.slow
 def test_stiffness_off_the_diagonal_is_not_mistaken_for_convergence(size, end):
     def heat(t, u, _):
         return size**2 * (jnp.roll(u, 1) - 2 * u + jnp.roll(u, -1))

@@ -125,6 +125,7 @@ def test_samples_pass_through_doses():
 
 
 @pytest.mark.parametrize("count", [3, 30], ids=["forward", "reverse"])
+@pytest.mark.slow
 def test_derivatives_in_doses(count):
     times, amounts = np.linspace(0.1, 2.9, count), np.linspace(1, 2, count)
     end = lambda times, amounts: dosed(times, amounts, [0, 3]).mean[-1]  # noqa: E731

@@ -78,6 +78,7 @@ def test_an_estimate_may_lie_at_the_open_end_of_a_prior():
     assert str(fit).splitlines()[4].endswith("on its lower bound")
 
 
+@pytest.mark.slow
 def test_a_nonlinear_fit_recovers_from_a_guess_that_blows_up():
     def exact(ts, rate):
         return 1 / (1 - rate * ts)

@@ -57,6 +57,7 @@ def test_doses_a_reset_and_a_switch_with_derivatives_in_their_times():
     assert_same_value_and_gradient(ours, exact, np.array([0.8, 1.1, 1.2, 3.4]))
 
 
+@pytest.mark.slow
 def test_an_event_of_the_state_in_a_second_order_equation():
     data = cx.Observations(TS, VALUES, 0.2, lambda t, y, _: y[0])
     bounce = cx.Event(lambda t, y, _: y[0], lambda t, y, _: (y[0], -y[1]), -1)
@@ -103,6 +104,7 @@ def test_the_gradient_is_right_at_an_equilibrium():
     assert_same_value_and_gradient(ours, linearised, 0.0, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_many_parameters_take_the_reverse_pass():
     data = cx.Observations(TS, VALUES, 0.2)
 

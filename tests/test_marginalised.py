@@ -202,6 +202,7 @@ def test_doses_at_large_times_in_float32():
             jax.jit(value)(data)
 
 
+@pytest.mark.slow
 def test_an_epidemics_gradient_against_finite_differences():
     counts = np.array([3, np.nan, 20, 0, 70, 95])
 

@@ -63,6 +63,7 @@ def test_order_with_sides_that_vary(options, ends, order, cells):
     assert order - 0.3 < np.log2(error(cells + 1) / error(2 * cells + 1)) < order + 1.2
 
 
+@pytest.mark.slow
 def test_a_plate_with_another_condition_on_each_side():
     """The solution is quadratic in space, so that fourth-order differences are exact."""
 

@@ -62,6 +62,7 @@ def test_a_batch_of_gradients_in_a_parameter_a_side_and_the_start(method):
 
 
 @METHODS
+@pytest.mark.slow
 def test_a_gradient_in_every_node_of_the_start(method):
     """With so many inputs, the derivative is taken by a reverse pass."""
     grid = cx.Grid((0, 1), points=50)
@@ -75,6 +76,7 @@ def test_a_gradient_in_every_node_of_the_start(method):
     assert_allclose(jax.jit(jax.grad(ours))(inputs), expected, rtol=1e-4, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_gradient_in_a_field_of_coefficients_without_a_matrix():
     def rhs(t, u, grid, k):
         return grid.div(k[None] * grid.grad(u)) - grid.dx(u)

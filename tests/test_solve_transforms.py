@@ -168,6 +168,7 @@ def random_weights(drain):
     return ravel_pytree(weights | {"drain": drain})
 
 
+@pytest.mark.slow
 def test_gradients_in_many_parameters_survive_rejected_nan_steps():
     """Past 48 inputs, a reverse pass replaces the forward Jacobian."""
     (gentle, unravel), (harsh, _) = random_weights(1.0), random_weights(120.0)

@@ -178,6 +178,7 @@ def test_process_noise_is_the_ornstein_uhlenbeck_process():
     assert_samples(sol.sample(KEY, 4000)[:, 1:], np.exp(-2 * ts[1:]), cov[1:, 1:])
 
 
+@pytest.mark.slow
 def test_process_noise_backward_through_a_dose_and_its_gradient():
     def spread(std):
         """After the dose at t = 0 the state is 1, where the Jacobian is zero."""

@@ -30,7 +30,7 @@ LONGEST_SCAN = 32
 class Discrete(eqx.Module):
     """A map from one state to the next. It stands for `f` in a likelihood or an assimilation.
 
-    Args:
+    Attributes:
         step: `step(t, y, args)` gives the state at `t + dt`, from `y` at `t`.
         dt: The time of one step. Data lie a whole number of steps after the start, and a
             step adds `process_std`² `dt` to the variance. By default 1 if the data lie

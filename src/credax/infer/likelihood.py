@@ -51,25 +51,26 @@ def log_likelihood(
         args: Passed to `f` and to `data.observe`. Each `Gaussian` in it is an unknown
             number, and each `GaussMarkov` an unknown function of time.
 
-    Other Args:
-        t0: The time of `y0`. The default is the earliest data time.
-        process_std: Wiener noise on the state, per square root of time. One number,
-            or a pytree like the state.
-        process_cov: In place of `process_std`, a covariance of the flattened state,
-            per unit of time.
-        data_adaptive: Let the data correct the solver at each data time, as a chaotic
-            system needs.
-        method: A filter, such as `EnKF()`, whose estimate of the likelihood is wanted; or
-            a solver's method, as in `solve`.
-        solver: The solver's method, where `method` is a filter.
-        key: For a filter that draws random numbers. The default is a fixed one.
-        gate: Leave out data that lie this many standard deviations from their prediction.
-        angles: The period of each entry of the state, such as 360, or zero for no angle.
-            One number, or a pytree like the state.
-        observed_angles: The same for what `observe` returns.
-        dt: The longest step of a fixed grid, in place of adaptive steps.
-        rtol: As in `solve`, like `atol`, `dtmax`, `events`, `mass`, `invariants`,
-            `max_steps` and `max_events`.
+    The keywords are:
+
+    - `t0`: The time of `y0`. The default is the earliest data time.
+    - `process_std`: Wiener noise on the state, per square root of time. One number,
+      or a pytree like the state.
+    - `process_cov`: In place of `process_std`, a covariance of the flattened state,
+      per unit of time.
+    - `data_adaptive`: Let the data correct the solver at each data time, as a chaotic
+      system needs.
+    - `method`: A filter, such as `EnKF()`, whose estimate of the likelihood is wanted; or
+      a solver's method, as in `solve`.
+    - `solver`: The solver's method, where `method` is a filter.
+    - `key`: For a filter that draws random numbers. The default is a fixed one.
+    - `gate`: Leave out data that lie this many standard deviations from their prediction.
+    - `angles`: The period of each entry of the state, such as 360, or zero for no angle.
+      One number, or a pytree like the state.
+    - `observed_angles`: The same for what `observe` returns.
+    - `dt`: The longest step of a fixed grid, in place of adaptive steps.
+    - `rtol`: As in `solve`, like `atol`, `dtmax`, `events`, `mass`, `invariants`,
+      `max_steps` and `max_events`.
     """
     return log_density(*posed(f, y0, data, args, keywords)[1])
 
