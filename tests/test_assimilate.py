@@ -300,7 +300,6 @@ def lorenz96(t, y, _):
     ],
     ids=named,
 )
-@pytest.mark.slow
 def test_lorenz96_with_the_default_inflation(method):
     ts, start = 0.05 * np.arange(500), cx.Gaussian(np.eye(40)[0], 0.03)
     path = cx.Trajectory(cx.Discrete(lorenz96), start, ts, noise_std=0)

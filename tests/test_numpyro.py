@@ -90,7 +90,6 @@ def test_a_failed_draw_has_a_gradient_of_zero():
     assert (values == -np.inf).all() and (slopes == 0).all()
 
 
-@pytest.mark.slow
 def test_the_linearised_likelihood_against_the_latent_route():
     """The mean of the latent route's likelihood over its prior is the marginal one."""
     ts, values = np.array([1.0, 0.5, 2.0]), np.array([0.33, 0.17, 0.72])
