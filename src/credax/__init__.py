@@ -1,5 +1,6 @@
 """ODE and PDE solvers in JAX, with error bars that can be believed."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from credax.assimilation import (
@@ -49,6 +50,7 @@ from credax.pde import (
 )
 
 if TYPE_CHECKING:
+    from credax import gp
     from credax.ode.diffrax_solver import DiffraxSolver
 
 __all__ = [
@@ -100,6 +102,7 @@ __all__ = [
     "TwinGrid",
     "assimilate",
     "fit",
+    "gp",
     "latent_trajectory",
     "log_likelihood",
     "solve",
@@ -107,7 +110,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """Diffrax is slow to import, so it waits until it is needed."""
+    """What is slow to import waits until it is needed."""
+    if name == "gp":
+        return importlib.import_module("credax.gp")
     if name != "DiffraxSolver":
         raise AttributeError(f"module 'credax' has no attribute {name!r}")
     from credax.ode.diffrax_solver import DiffraxSolver
