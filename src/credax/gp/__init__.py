@@ -1,5 +1,34 @@
 """Gaussian processes, conditioned on equations, boundary conditions and measurements."""
 
+from credax.gp.domains import Box, Polygon
+from credax.gp.functionals import Functional, grid
+from credax.gp.information import Data, Equation
+from credax.gp.kernels import Arcsine, Custom, Kernel, Matern, SquaredExponential
 from credax.gp.operators import Expression, apply, coordinates, laplace, unknowns
+from credax.gp.parameters import Parameter
+from credax.gp.priors import Prior
+from credax.gp.process import GP
+from credax.gp.sides import boundary
 
-__all__ = ["Expression", "apply", "coordinates", "laplace", "unknowns"]
+__all__ = [
+    "GP",
+    "Arcsine",
+    "Box",
+    "Custom",
+    "Data",
+    "Equation",
+    "Expression",
+    "Functional",
+    "Kernel",
+    "Matern",
+    "Parameter",
+    "Polygon",
+    "Prior",
+    "SquaredExponential",
+    "apply",
+    "boundary",
+    "coordinates",
+    "grid",
+    "laplace",
+    "unknowns",
+]

@@ -68,6 +68,8 @@ class Expression:
 
         return values_at(self, points, coordinates)
 
+    __call__ = at  # which also lets an expression be the value of a boundary condition
+
     @property
     def parts(self) -> tuple["Expression", ...]:
         return ()
@@ -101,13 +103,15 @@ class Expression:
         return {}
 
     def __add__(self, other: Any) -> "Expression":
+        if hasattr(other, "terms"):  # a functional knows what to do
+            return NotImplemented
         return add(self, as_expression(other))
 
     def __radd__(self, other: Any) -> "Expression":
         return add(as_expression(other), self)
 
     def __sub__(self, other: Any) -> "Expression":
-        return self + -as_expression(other)
+        return self + -(other if hasattr(other, "terms") else as_expression(other))
 
     def __rsub__(self, other: Any) -> "Expression":
         return other + -self
@@ -116,7 +120,7 @@ class Expression:
         return -1 * self
 
     def __mul__(self, other: Any) -> "Expression":
-        if hasattr(other, "terms"):  # a functional scales itself
+        if hasattr(other, "terms"):
             return NotImplemented
         return multiply(self, as_expression(other))
 
@@ -407,6 +411,11 @@ def linearise(
 def as_expression(value: Any, name: str = "coefficient") -> Expression:
     if isinstance(value, Expression):
         return value
+    if hasattr(value, "terms"):
+        raise TypeError(
+            f"`{name}` is already taken at points. Combine expressions first, and call "
+            "`at` on the result."
+        )
     if callable(value):
         raise TypeError(
             f"To use a function as a `{name}`, apply it: gp.apply(function, x)."
@@ -426,6 +435,15 @@ def multiply(*factors: Expression) -> Expression:
     return flat[0] if len(flat) == 1 else Product(tuple(flat))
 
 
+def same_rank(*arrays: Numbers) -> list[Numbers]:
+    """Users may have told JAX to refuse operands of different ranks."""
+    rank = max(map(jnp.ndim, arrays))
+    return [
+        x[(None,) * (rank - jnp.ndim(x))] if 0 < jnp.ndim(x) < rank else x
+        for x in arrays
+    ]
+
+
 def _opened(expression: Expression, kind: type) -> tuple[Expression, ...]:
     return expression.parts if isinstance(expression, kind) else (expression,)
 
@@ -442,12 +460,7 @@ def _fold(
     empty: float,
 ) -> Numbers:
     each = [part.evaluate(points, values) for part in parts]
-    rank = max(map(jnp.ndim, each), default=0)
-    # Users may have told JAX to refuse operands of different ranks.
-    each = [
-        x[(None,) * (rank - jnp.ndim(x))] if 0 < jnp.ndim(x) < rank else x for x in each
-    ]
-    return functools.reduce(join, each) if each else np.array(empty)
+    return functools.reduce(join, same_rank(*each)) if each else np.array(empty)
 
 
 def _bracketed(expression: Expression, kinds: Any = Sum) -> str:

@@ -1,0 +1,217 @@
+"""Regions, with collocation points inside them and on their sides."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from credax.gauss.checks import Numbers, as_real, is_traced
+from credax.gp.functionals import as_points, grid
+from credax.pde import Grid
+
+# Collocation points along each axis, by the number of axes.
+POINTS = {1: 64, 2: 24, 3: 10}
+POINTS_BEYOND = 6
+
+
+class Side(NamedTuple):
+    points: dict[str, Numbers]
+    normal: dict[str, Numbers]  # outward, without the components that are zero
+
+
+class Domain:
+    """A region of the coordinates' space."""
+
+    def inside(self, points: Any = None) -> dict[str, Numbers]:
+        """Collocation points, given how many to lay along each axis."""
+        raise NotImplementedError
+
+    def contains(self, points: dict[str, Numbers]) -> Numbers:
+        raise NotImplementedError
+
+    @property
+    def bounds(self) -> "Box":
+        """The least box around it."""
+        raise NotImplementedError
+
+
+class Box(Domain):
+    """A range of each coordinate, as in `Box(t=(0, 5), x=(-1, 1))`.
+
+    A single number fixes a coordinate, so `Box(t=0, x=(-1, 1))` is where a solution starts.
+    """
+
+    def __init__(self, **ranges: Any) -> None:
+        given = as_points(None, ranges)
+        for name, x in given.items():
+            is_range = x.shape == (2,) and (is_traced(x) or x[0] < x[1])
+            if x.ndim and not is_range:
+                raise ValueError(
+                    f"`{name}` must be a number, or (low, high) with low < high, not "
+                    f"{ranges[name]!r}."
+                )
+        if not given:
+            raise TypeError("A Box needs a range, as in Box(x=(0, 1)).")
+        self._given = given
+        self.ranges = {name: x for name, x in given.items() if x.ndim}
+        self.periodic: tuple[str, ...] = ()
+
+    def at(self, **fixed: Any) -> "Box":
+        """A slice or a side, as in `box.at(t=0)`."""
+        if surplus := fixed.keys() - self._given.keys():
+            raise ValueError(f"The box has no coordinate {min(surplus)}.")
+        return Box(**self._given | fixed)
+
+    def grid(self, points: Any = 50) -> dict[str, Numbers]:
+        """Evenly spaced points that include the sides."""
+        return self.laid(
+            {n: np.linspace(0, 1, k) for n, k in self.counts(points).items()}
+        )
+
+    def inside(self, points: Any = None) -> dict[str, Numbers]:
+        return self.laid({n: _crowded(k) for n, k in self.counts(points).items()})
+
+    def side(self, name: str, end: int, points: Any = None) -> Side:
+        """The low (0) or high (1) side along one coordinate."""
+        density = 2 if len(self.ranges) == 2 else 1  # an edge costs few points
+        counts = {n: density * k for n, k in self.counts(points).items() if n != name}
+        face = self.at(**{name: self.ranges[name][end]})
+        return Side(face.inside(counts), {name: 2.0 * end - 1})
+
+    def counts(self, points: Any) -> dict[str, int]:
+        """From one number, one for each range, or None."""
+        names = list(self.ranges)
+        if isinstance(points, dict):
+            points = [{str(k): x for k, x in points.items()}.get(n) for n in names]
+        each = list(points) if np.ndim(points) else [points] * len(names)
+        usual = POINTS.get(len(names), POINTS_BEYOND)
+        each = [usual if k is None else k for k in each]
+        if len(each) != len(names) or not all(
+            isinstance(k, int | np.integer) and k > 0 for k in each
+        ):
+            raise ValueError(
+                "`points` must be a positive whole number, or one for each of "
+                f"{', '.join(names)}, not {points!r}."
+            )
+        return dict(zip(names, each, strict=True))
+
+    def laid(self, shares: dict[str, np.ndarray]) -> dict[str, Numbers]:
+        """A grid at these shares of each range."""
+        axes = {n: x[0] + (x[1] - x[0]) * shares[n] for n, x in self.ranges.items()}
+        return grid(**self._given | axes)
+
+    def contains(self, points: dict[str, Numbers]) -> Numbers:
+        each = [
+            (x[0] <= points[n]) & (points[n] <= x[1]) for n, x in self.ranges.items()
+        ]
+        return np.all(np.broadcast_arrays(*each), axis=0)
+
+    @property
+    def bounds(self) -> "Box":
+        return self
+
+    def __repr__(self) -> str:
+        return f"Box({', '.join(f'{n}={x}' for n, x in self._given.items())})"
+
+
+class Polygon(Domain):
+    """A plane shape by its boundary points, in order either way: `Polygon(x=xs, y=ys)`.
+
+    Side i runs from point i to the next. Many points make a curve.
+    """
+
+    def __init__(self, **corners: Any) -> None:
+        given = as_points(None, corners)
+        shapes = {x.shape for x in given.values()}
+        if is_traced(given) or len(given) != 2 or [len(s) for s in shapes] != [1]:
+            raise ValueError(
+                "A Polygon needs two coordinates, as vectors of one length that are not "
+                "traced: Polygon(x=[0, 1, 0], y=[0, 0, 1])."
+            )
+        self.names = tuple(given)
+        starts = np.stack(list(given.values()), axis=1).astype(float)
+        steps = np.roll(starts, -1, axis=0) - starts
+        # A curve is often closed by repeating its first point.
+        kept = (abs(steps) > 1e-12 * np.ptp(starts, axis=0)).any(axis=1)
+        self._starts, self._steps = starts[kept], steps[kept]
+        self._area = _cross(self._starts - starts[0], self._steps).sum() / 2
+        if abs(self._area) <= 1e-12 * np.ptp(starts, axis=0).prod() or self._crosses():
+            raise ValueError(
+                "The Polygon's sides cross or enclose nothing. Give its boundary points "
+                "in the order in which they follow each other."
+            )
+
+    @property
+    def bounds(self) -> Box:
+        ends = zip(self._starts.min(axis=0), self._starts.max(axis=0), strict=True)
+        return Box(**dict(zip(self.names, ends, strict=True)))
+
+    def contains(self, points: dict[str, Numbers]) -> Numbers:
+        """By the parity of the sides that a ray meets."""
+        x, y = np.broadcast_arrays(*(as_real(points[n], n) for n in self.names))
+        odd = np.zeros(x.shape, bool)
+        for (x0, y0), (x1, y1) in zip(
+            self._starts, np.roll(self._starts, -1, axis=0), strict=True
+        ):
+            if y0 != y1:
+                meets = x < x0 + (x1 - x0) * (y - y0) / (y1 - y0)
+                odd ^= ((y0 > y) != (y1 > y)) & meets
+        return odd
+
+    def inside(self, points: Any = None) -> dict[str, Numbers]:
+        counts = self.bounds.counts(points)
+        if points is None:  # as many in all as a box gets
+            share = abs(self._area) / np.ptp(self._starts, axis=0).prod()
+            counts = {n: round(k / max(share, 1e-3) ** 0.5) for n, k in counts.items()}
+        lattice = self.bounds.laid({n: _centred(k) for n, k in counts.items()})
+        is_inside = self.contains(lattice)
+        return {
+            name: np.broadcast_to(x, is_inside.shape)[is_inside]
+            for name, x in lattice.items()
+        }
+
+    def sides(self, points: Any = None) -> list[Side]:
+        """Each has at least one point, and their spacing is half that of `inside`."""
+        counts = np.array(list(self.bounds.counts(points).values()))
+        spacing = np.ptp(self._starts, axis=0) / counts / 2
+        found = []
+        for start, step in zip(self._starts, self._steps, strict=True):
+            shares = _centred(max(1, round(np.hypot(*step / spacing))))
+            normal = np.sign(self._area) * step[::-1] * [1, -1] / np.hypot(*step)
+            both = start[:, None] + step[:, None] * shares, np.outer(normal, shares**0)
+            found.append(Side(*(dict(zip(self.names, x, strict=True)) for x in both)))
+        return found
+
+    def _crosses(self) -> bool:
+        starts, steps = self._starts, self._steps
+        for start, step in zip(starts, steps, strict=True):
+            gaps, turn = starts - start, _cross(step, steps)
+            with np.errstate(all="ignore"):
+                shares = np.array([_cross(gaps, steps), _cross(gaps, step)]) / turn
+            is_oblique = abs(turn) > 1e-9 * np.hypot(*step) * np.hypot(*steps.T)
+            if ((abs(shares - 0.5) < 0.5 - 1e-9).all(axis=0) & is_oblique).any():
+                return True
+        return False
+
+
+def as_domain(where: Any) -> Domain:
+    if isinstance(where, Domain):
+        return where
+    if not isinstance(where, Grid):
+        raise TypeError(f"Give a gp.Box, a gp.Polygon or a cx.Grid, not {where!r}.")
+    axes = dict(zip(where.names, where.axes, strict=True))
+    box = Box(**{name: (axis.low, axis.high) for name, axis in axes.items()})
+    box.periodic = tuple(name for name, axis in axes.items() if axis.periodic)
+    return box
+
+
+def _centred(count: int) -> np.ndarray:
+    return (np.arange(count) + 0.5) / count
+
+
+def _crowded(count: int) -> np.ndarray:
+    """Closer near the ends, but not on them, where conditions often disagree."""
+    return (_centred(count) + np.sin(np.pi * _centred(count) / 2) ** 2) / 2
+
+
+def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]
