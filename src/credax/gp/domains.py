@@ -1,5 +1,6 @@
 """Regions, with collocation points inside them and on their sides."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,12 +64,12 @@ class Box(Domain):
 
     def grid(self, points: Any = 50) -> dict[str, Numbers]:
         """Evenly spaced points that include the sides."""
-        return self.laid(
-            {n: np.linspace(0, 1, k) for n, k in self.counts(points).items()}
-        )
+        shares = {n: np.linspace(0, 1, k) for n, k in self.counts(points).items()}
+        return grid(**self.laid(shares))
 
     def inside(self, points: Any = None) -> dict[str, Numbers]:
-        return self.laid({n: _crowded(k) for n, k in self.counts(points).items()})
+        shares = _scattered(self.counts(points))
+        return self.laid({name: _crowded(x) for name, x in shares.items()})
 
     def side(self, name: str, end: int, points: Any = None) -> Side:
         """The low (0) or high (1) side along one coordinate."""
@@ -95,9 +96,9 @@ class Box(Domain):
         return dict(zip(names, each, strict=True))
 
     def laid(self, shares: dict[str, np.ndarray]) -> dict[str, Numbers]:
-        """A grid at these shares of each range."""
+        """The points at these shares of each range."""
         axes = {n: x[0] + (x[1] - x[0]) * shares[n] for n, x in self.ranges.items()}
-        return grid(**self._given | axes)
+        return self._given | axes
 
     def contains(self, points: dict[str, Numbers]) -> Numbers:
         each = [
@@ -162,12 +163,9 @@ class Polygon(Domain):
         if points is None:  # as many in all as a box gets
             share = abs(self._area) / np.ptp(self._starts, axis=0).prod()
             counts = {n: round(k / max(share, 1e-3) ** 0.5) for n, k in counts.items()}
-        lattice = self.bounds.laid({n: _centred(k) for n, k in counts.items()})
+        lattice = self.bounds.laid(_scattered(counts))
         is_inside = self.contains(lattice)
-        return {
-            name: np.broadcast_to(x, is_inside.shape)[is_inside]
-            for name, x in lattice.items()
-        }
+        return {name: x[is_inside] for name, x in lattice.items()}
 
     def sides(self, points: Any = None) -> list[Side]:
         """Each has at least one point, and their spacing is half that of `inside`."""
@@ -208,9 +206,24 @@ def _centred(count: int) -> np.ndarray:
     return (np.arange(count) + 0.5) / count
 
 
-def _crowded(count: int) -> np.ndarray:
-    """Closer near the ends, but not on them, where conditions often disagree."""
-    return (_centred(count) + np.sin(np.pi * _centred(count) / 2) ** 2) / 2
+def _scattered(counts: dict[str, int]) -> dict[str, np.ndarray]:
+    """A golden-ratio lattice of as many points as the grid, none sharing a coordinate.
+
+    On a grid, a rough function can obey an equation along the lines and nowhere else,
+    and the likelihood may prefer it to the solution.
+    """
+    total, ratio = math.prod(counts.values()), 2.0
+    for _ in range(50):  # to the root of ratio ** axes = ratio + 1
+        ratio = (1 + ratio) ** (1 / max(len(counts), 2))
+    return {
+        name: (0.5 + np.arange(total) / ratio**axis) % 1 if axis else _centred(total)
+        for axis, name in enumerate(counts)
+    }
+
+
+def _crowded(shares: np.ndarray) -> np.ndarray:
+    """Closer near the ends, where errors are largest."""
+    return (shares + np.sin(np.pi * shares / 2) ** 2) / 2
 
 
 def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -16,12 +16,20 @@ from credax.gp import queries
 from credax.gp.functionals import Functional, as_functional, nodes
 from credax.gp.information import Data, Information, flattened
 from credax.gp.kernels import changed
+from credax.gp.nonlinear import Start
 from credax.gp.parameters import Parameter, filled
 from credax.gp.posterior import targets
 from credax.gp.priors import Independent, Prior
 from credax.gp.rows import count_sites
-from credax.gp.search import Estimates, Search
-from credax.gp.solving import Solved, ordered, require_size, require_sound, solve
+from credax.gp.search import Estimates, estimate
+from credax.gp.solving import (
+    Solved,
+    linearisation,
+    ordered,
+    require_size,
+    require_sound,
+    solve,
+)
 from credax.gp.survey import UNDER_TRACE, Survey
 
 if TYPE_CHECKING:
@@ -78,17 +86,17 @@ class GP(eqx.Module):
         given = ordered([*self.information, *filled(new, self._held)])
         model = self._completed(given, [each.functional for each in given])
         require_size(*model)
-        values, estimates = {}, None
+        values, at, estimates = {}, None, None
         if nodes(model, Parameter):
             if is_traced(model):
                 raise TypeError(UNDER_TRACE)
             with eval_context():  # numbers that jit closes over are still numbers
-                values, estimates = Search(*model).run()
+                values, at, estimates = estimate(*model)
         start = changed(self, information=given, _estimates=estimates, _nudged=())
-        process = start._with(model, values)
+        process = start._with(model, values, at)
         if not is_traced(process._solved):
             require_sound(process._outcome, given)
-        nudged = (start._with(model, x) for x in _nudges(model, values, estimates))
+        nudged = (start._with(model, x, at) for x in _nudges(model, values, estimates))
         return changed(process, _nudged=tuple(nudged))
 
     def mean(self, what: Any, /, **points: Any) -> Array:
@@ -134,13 +142,13 @@ class GP(eqx.Module):
     def log_marginal_likelihood(self) -> Array:
         """The log-density of all the information, by which kernels are judged."""
         solved = self._outcome
-        return jnp.where(solved.is_sound, solved.log_laws + solved.log_data, -jnp.inf)
+        return jnp.where(solved.is_sound, solved.logs.sum(), -jnp.inf)
 
     @property
     def log_likelihood(self) -> Array:
         """That of the data given the equations, by which their coefficients are judged."""
         solved = self._outcome
-        return jnp.where(solved.is_sound, solved.log_data, -jnp.inf)
+        return jnp.where(solved.is_sound, solved.logs[1], -jnp.inf)
 
     @property
     def fit(self) -> Fit:
@@ -206,9 +214,10 @@ class GP(eqx.Module):
             prior.check(term)
         return prior, tuple(map(survey.with_noise, information))
 
-    def _with(self, model: Any, values: dict[str, Numbers]) -> "GP":
+    def _with(self, model: Any, values: dict[str, Numbers], at: Start | None) -> "GP":
         closed, values = filled(model, values), self._held | values
-        return changed(self, parameters=values, _closed=closed, _solved=solve(*closed))
+        solved = solve(*closed, linearisation(*closed, at))
+        return changed(self, parameters=values, _closed=closed, _solved=solved)
 
     def _ask(self, query: Callable[..., Array], *functionals: Functional) -> Array:
         functionals = filled(functionals, self.parameters)

@@ -8,12 +8,11 @@ import numpy as np
 from jax import Array
 
 from credax.gp.information import Information
-from credax.gp.nonlinear import MOST_STEPS, mode
-from credax.gp.operators import Values
-from credax.gp.posterior import Flaw, conditioned, rounding, targets
+from credax.gp.nonlinear import MOST_STEPS, Start, mode
+from credax.gp.posterior import Conditioned, Flaw, conditioned, rounding, targets
 from credax.gp.priors import Prior
 from credax.gp.rows import Rows, count_sites
-from credax.tracing.pytree import pytree, static
+from credax.tracing.pytree import pytree
 
 MOST_SITES = 8000
 ADVICE = {
@@ -40,13 +39,15 @@ ADVICE = {
 
 @pytree
 class Solved:
-    posterior: Prior
-    log_laws: Array  # the log-density of the laws
-    log_data: Array  # that of the data, given the laws
-    squares: Array  # the sum of squared scores
-    count: Array  # of the rows that say something
+    """Pairs are for the laws, and for the data given the laws."""
+
+    posterior: Conditioned
+    logs: Array  # of the density
+    squares: Array  # the sums of squared scores
+    counts: Array  # of the rows that say something
+    scores: Array  # for the rows of `posterior.root`
+    is_law: Array  # likewise
     flaws: Array  # the worst of each piece of information
-    jitter: float = static()
 
     @property
     def is_sound(self) -> Array:
@@ -69,31 +70,21 @@ def require_size(prior: Prior, information: Sequence[Information]) -> None:
         )
 
 
-def is_linear(information: Sequence[Information]) -> bool:
-    return all(each.functional.is_linear for each in information)
+_compiled_mode = jax.jit(mode)
 
 
-@jax.jit
 def linearisation(
-    prior: Prior, information: Sequence[Information]
-) -> tuple[Values, Array]:
-    return mode(prior, information)
-
-
-def solve(prior: Prior, information: Sequence[Information]) -> Solved:
-    """`information` is `ordered`."""
-    if is_linear(information):
-        return solve_about(prior, information, None, 1.0)
-    return solve_about(prior, information, *linearisation(prior, information))
+    prior: Prior, information: Sequence[Information], start: Start | None = None
+) -> Start | None:
+    if all(each.functional.is_linear for each in information):
+        return None
+    return _compiled_mode(prior, information, start or Start.cold(information))
 
 
 @jax.jit
-def solve_about(
-    prior: Prior,
-    information: Sequence[Information],
-    about: Values | None,
-    has_converged: Array | float,
-) -> Solved:
+def solve(prior: Prior, information: Sequence[Information], at: Start | None) -> Solved:
+    """`information` is `ordered`, and `at` is its `linearisation`."""
+    about, has_converged = at or (None, 1)
     sizes = [each.functional.size for each in information]
     jitter = rounding(sum(sizes))
     rows = Rows.of([each.functional for each in information], about)
@@ -106,16 +97,11 @@ def solve_about(
         has_converged > 0, flaws, is_curved * np.array(Flaw.NO_CONVERGENCE)
     )
     is_law = np.array([each.is_law for each in information])[owner]
-    densities = evidence.log_densities
-    return Solved(
-        posterior,
-        jnp.sum(densities, where=is_law),
-        jnp.sum(densities, where=~is_law),
-        jnp.sum(evidence.scores**2),
-        jnp.sum(evidence.is_kept),
-        flaws,
-        jitter,
+    pairs = (
+        jnp.stack([jnp.sum(x, where=is_law), jnp.sum(x, where=~is_law)])
+        for x in (evidence.log_densities, evidence.scores**2, evidence.is_kept)
     )
+    return Solved(posterior, *pairs, evidence.scores, jnp.asarray(is_law), flaws)
 
 
 def require_sound(solved: Solved, information: Sequence[Information]) -> None:

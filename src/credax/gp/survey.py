@@ -130,7 +130,9 @@ class Blanks:
 
     def length(self, coordinate: str) -> Expression:
         guess = LENGTH * self._survey.extents.get(coordinate, 1.0)
-        return self._open(f"length.{coordinate}", Role.LENGTH, guess, 1e-3, 1e2)
+        # A longer length needs a std so large that rounding swamps the solution.
+        longest = 100 ** (1 / max(1, self._order(coordinate) / 1.4))
+        return self._open(f"length.{coordinate}", Role.LENGTH, guess, 1e-3, longest)
 
     def std(self) -> Expression:
         levels, sizes = self._survey.levels_and_sizes
@@ -143,13 +145,13 @@ class Blanks:
         return self._open(name, Role.LENGTH, 1.0, 1e-6, 1e6)
 
     def nu(self, on: Along) -> Expression:
-        """The guess is the roughest that will do."""
+        """The guess is the roughest to try.
+
+        With no derivative to spare, collocation is biased by more than its error bars.
+        """
         self._survey.require_numbers()
-        needs = [need for term in self._terms for need in term.expression.needs]
-        orders = (
-            n.along.count(x) for n in needs if n.unknown == self._unknown for x in on
-        )
-        least = min(max(orders, default=0), SMOOTHEST) + 0.5
+        order = max(map(self._order, on), default=0)
+        least = min(order + (order > 0), SMOOTHEST) + 0.5
         return self._open("nu", Role.SMOOTHNESS, least, 1, np.inf)
 
     def level(self) -> Expression:
@@ -158,6 +160,11 @@ class Blanks:
             return ZERO
         levels, _ = self._survey.levels_and_sizes
         return Constant(np.array(levels.get(self._unknown, 0.0)))
+
+    def _order(self, coordinate: str) -> int:
+        needs = [need for term in self._terms for need in term.expression.needs]
+        ours = (need for need in needs if need.unknown == self._unknown)
+        return max((need.along.count(coordinate) for need in ours), default=0)
 
     def _open(self, name: str, *rest: Any) -> Parameter:
         return self._survey.parameter(f"{self._unknown}.{name}", *rest)

@@ -1,0 +1,147 @@
+"""What the search for open numbers minimises.
+
+A law at many points is many exact zeros, whose density favours whatever makes them small. Left
+alone, that shrinks the prior until it takes the data for noise, and biases the law's own
+coefficients. So the data count in full, given the laws. Beside data, the laws count as a few
+rows for the kernels, and not at all for their own coefficients.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from credax.gp.functionals import nodes
+from credax.gp.information import Information
+from credax.gp.nonlinear import Start
+from credax.gp.parameters import Parameter, Role, filled
+from credax.gp.priors import Prior
+from credax.gp.solving import Solved, linearisation, solve
+
+ROWS_OF_LAWS = 5
+# Weak log-normal priors about the guesses, which matter only for a handful of rows.
+SPREADS = {Role.LENGTH: 2.0, Role.STD: 3.0, Role.NOISE: 5.0}
+
+
+class Trial(NamedTuple):
+    cost: float
+    point: np.ndarray
+    scale: float  # by which the stds should grow, if there were no noise
+
+
+class Objective:
+    """Points are vectors of all the parameters, in their own units."""
+
+    def __init__(self, prior: Prior, information: Sequence[Information]) -> None:
+        self._model = prior, information
+        each = _distinct(nodes(self._model, Parameter))
+        self.names = tuple(x.name for x in each)
+        self._roles = [x.role for x in each]
+        self.guess, self.low, self.high = np.array(
+            [(x.guess, x.low, x.high) for x in each]
+        ).T
+        laws = [x.functional for x in information if x.is_law]
+        self.count = sum(x.functional.size for x in information)
+        has_both = 0 < len(laws) < len(information)
+        self.is_physical = (
+            np.isin(self.names, nodes(laws, Parameter, "name")) & has_both
+        )
+        self.weight = (
+            min(ROWS_OF_LAWS / sum(x.size for x in laws), 1) if has_both else 1.0
+        )
+        self.at: Start | None = None
+        self._is_settled = False
+        self._seen: dict[Any, Any] = {}
+
+    def are(self, *roles: Role) -> np.ndarray:
+        return np.array([role in roles for role in self._roles])
+
+    def named(self, point: np.ndarray) -> dict[str, np.ndarray]:
+        return dict(zip(self.names, map(np.asarray, point), strict=True))
+
+    def relinearise(self, point: np.ndarray) -> bool:
+        """Move to the mode under these numbers. False if there is none to be found."""
+        model = filled(self._model, self.named(point))
+        if (at := linearisation(*model, self.at)) is None:
+            return True
+        is_finite = all(np.isfinite(x).all() for x in at.about.values())
+        if at.is_guess or self.at is None or (is_finite and not self._is_settled):
+            self.at, self._seen = Start(at.about, np.ones(())), {}
+            self._is_settled = bool(at.is_guess)
+        return bool(at.is_guess)
+
+    def solved(self, point: np.ndarray) -> Solved:
+        return solve(*filled(self._model, self.named(point)), self.at)
+
+    def trial(self, point: np.ndarray) -> Trial:
+        """Without a slope, which costs several times as much."""
+        if (key := point.tobytes()) not in self._seen:
+            solved = self.solved(point)
+            logs, squares, counts = map(
+                np.array, (solved.logs, solved.squares, solved.counts)
+            )
+            shares = np.array([self.weight, 1])
+            cost = self._belief(point)[0] - shares @ logs
+            is_sound = np.isfinite(cost) and not np.any(solved.flaws)
+            scale = np.sqrt(shares @ squares / max(shares @ counts, 1e-9))
+            self._seen[key] = Trial(cost if is_sound else np.inf, point, scale)
+        return self._seen[key]
+
+    def sloped(
+        self, point: np.ndarray, of_laws: bool = True
+    ) -> tuple[float, np.ndarray]:
+        if (key := (point.tobytes(), of_laws)) not in self._seen:
+            found = _cost(
+                point, self.weight * of_laws, *self._model, self.at, self.names
+            )
+            (cost, slope), (belief, pull) = map(np.array, found), self._belief(point)
+            is_sound = np.isfinite(cost) and np.isfinite(slope).all()
+            self._seen[key] = (
+                (float(cost + belief), slope + pull)
+                if is_sound
+                else (np.inf, 0 * point)
+            )
+        return self._seen[key]
+
+    def _belief(self, point: np.ndarray) -> tuple[float, np.ndarray]:
+        """The cost of the weak priors, and its slope."""
+        spread = np.array([SPREADS.get(role, np.inf) for role in self._roles])
+        x, guess = (np.where(spread < np.inf, x, 1) for x in (point, self.guess))
+        strayed = np.log(x / guess) / spread
+        # Flat in a size, not in its logarithm: few rows then cannot send it to zero.
+        is_size = self.are(Role.STD, Role.NOISE)
+        shares = np.where(self.are(Role.NOISE), 1, self.weight)
+        cost = shares @ (strayed**2 / 2 - is_size * np.log(x / guess))
+        return cost, shares * (strayed / spread - is_size) / x
+
+
+def _distinct(parameters: list[Parameter]) -> list[Parameter]:
+    first: dict[str, Parameter] = {}
+    for x in parameters:
+        if jax.tree.leaves(first.setdefault(x.name, x)) != jax.tree.leaves(x):
+            raise ValueError(
+                f"Two different Parameters are named {x.name}. Use one, or rename the other."
+            )
+    return list(first.values())
+
+
+@functools.partial(jax.jit, static_argnums=5)
+@jax.value_and_grad
+def _cost(
+    point: Array,
+    weight: float,
+    prior: Prior,
+    information: Sequence[Information],
+    at: Start | None,
+    names: tuple[str, ...],
+) -> Array:
+    solved = solve(
+        *filled((prior, information), dict(zip(names, point, strict=True))), at
+    )
+    cost = -weight * solved.logs[0] - solved.logs[1]
+    # A prior that cannot meet exact rows would pass them off as rounding.
+    return jnp.where(solved.is_sound | (weight == 0), cost, jnp.inf)
