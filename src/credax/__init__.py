@@ -13,6 +13,7 @@ from credax.assimilation import (
     Status,
     assimilate,
 )
+from credax.bvp import Geodesic, Unknown, geodesic, solve_bvp
 from credax.fitting import Fit, fit
 from credax.gauss import Gaussian
 from credax.infer import (
@@ -75,6 +76,7 @@ __all__ = [
     "Free",
     "GaussMarkov",
     "Gaussian",
+    "Geodesic",
     "Global",
     "Grid",
     "Implicit",
@@ -100,12 +102,15 @@ __all__ = [
     "Status",
     "Trajectory",
     "TwinGrid",
+    "Unknown",
     "assimilate",
     "fit",
+    "geodesic",
     "gp",
     "latent_trajectory",
     "log_likelihood",
     "solve",
+    "solve_bvp",
 ]
 
 

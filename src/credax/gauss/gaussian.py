@@ -44,6 +44,12 @@ class Gaussian(eqx.Module):
         self.std = None if std is None else checked_std(std, self.mean, "std")
         self.cov = None if cov is None else checked_cov(cov, size, "cov")
 
+    @staticmethod
+    def unchecked(mean: PyTree, std: PyTree) -> "Gaussian":
+        """A result, which holds NaN if its solve failed."""
+        blank = Gaussian(0.0, std=0.0)
+        return eqx.tree_at(lambda x: (x.mean, x.std), blank, (mean, std))
+
     def flat_root(self) -> Array:
         """A square matrix L such that L Lᵀ is the covariance of the flattened mean."""
         if self.cov is not None:

@@ -51,6 +51,13 @@ def factorise(matrix: Array, pivot: bool) -> tuple[Callable[[Array], Array], Arr
         matrix, order = _pivoted(matrix)
         solve, negative = factorise(matrix, pivot=False)
         return lambda vector: solve(product(order, vector)), negative
+    inverse, negative = inverted(matrix)
+    return lambda vector: product(inverse, vector), negative
+
+
+def inverted(matrix: Array) -> tuple[Array, Array]:
+    """The inverse, without pivoting, and whether the determinant is negative."""
+    index = np.arange(len(matrix))
 
     def eliminate(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         work, negative = carry
@@ -66,10 +73,7 @@ def factorise(matrix: Array, pivot: bool) -> tuple[Callable[[Array], Array], Arr
         rest = jnp.where(here[None, :], 0, work) - column[:, None] * row
         return jnp.where(here[:, None], row, rest), negative ^ (diagonal < 0)
 
-    inverse, negative = jax.lax.fori_loop(
-        0, size, eliminate, (matrix, jnp.array(False))
-    )
-    return lambda vector: product(inverse, vector), negative
+    return jax.lax.fori_loop(0, len(matrix), eliminate, (matrix, jnp.array(False)))
 
 
 def _pivoted(matrix: Array) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """A solve with uncertain inputs: the solves at many values of them, and their moments."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -14,7 +13,7 @@ from jaxtyping import PyTree
 from credax.gauss.roots import covariance_root, safe_sqrt
 from credax.gauss.spread import Spread
 from credax.ode.accuracy import missed
-from credax.ode.job import Answer, Job, combined
+from credax.ode.job import Answer, Job, Task, combined
 from credax.ode.loop import Ending
 from credax.ode.process import wandering
 from credax.ode.propagation import Points, Propagation
@@ -31,7 +30,7 @@ NEGLIGIBLE = 1e-3
 class Ensemble:
     """Its members are indexed by standard normal variables, one an uncertain number."""
 
-    job: Job  # at the inputs' mean
+    job: Task  # at the inputs' mean
     shifted: Program  # from the inputs' offsets to a job
     spreads: list[Spread]
     sizes: tuple[int, ...] = static()
@@ -39,7 +38,8 @@ class Ensemble:
     process: Array | None
 
     def answer(self, ts: Array, in_order: bool) -> Answer:
-        return self.job.with_grid_error(self._propagated(ts, in_order), ts, in_order)
+        answer, job = self._propagated(ts, in_order), self.job
+        return job.with_grid_error(answer, ts, in_order) if isinstance(job, Job) else answer
 
     def input_paths(self, ts: Array, key: Array, count: int) -> PyTree:
         """Solutions for random inputs: samples first, then time."""
@@ -56,13 +56,13 @@ class Ensemble:
 
     def white_process_paths(self, ts: Array, key: Array, count: int) -> PyTree:
         """The noise's effect at the inputs' mean, scaled to unit variance."""
-        assert self.process is not None
+        assert self.process is not None and isinstance(self.job, Job)
         chain, places, _ = wandering(self.job.problem, self.process, ts)
         paths = _divided(chain.sample(key, count), chain.marginals().std[None])
         return self.job.as_deviations(ts, paths[:, places])
 
     def process_correlations(self, ts: Array) -> Array:
-        assert self.process is not None
+        assert self.process is not None and isinstance(self.job, Job)
         chain, places, _ = wandering(self.job.problem, self.process, ts)
         marginals = chain.marginals()
         root = _divided(marginals.root, marginals.std[..., None])[places]
@@ -89,7 +89,7 @@ class Ensemble:
 
             directions = self._offsets(jnp.eye(size, dtype=ts.dtype))
             root, answer = jax.vmap(along, out_axes=(0, None))(directions)
-        std, logged = jax.tree.map(_norms, root)
+        std, logged, found = jax.tree.map(_norms, root)
         std = jax.tree.map(
             lambda m, s: jnp.where(jnp.isnan(m), jnp.nan, s), answer.mean, std
         )
@@ -97,6 +97,9 @@ class Ensemble:
         if log is not None:
             time_std, state_std = combined((log.time_std, log.std), logged)
             ending = ending._replace(log=log._replace(time_std=time_std, std=state_std))
+        if answer.unknowns is not None:
+            values, own = answer.unknowns
+            answer = answer._replace(unknowns=(values, combined(own, found)))
         parts = answer.parts | {"inputs": std}
         columns = jax.tree.map(lambda x: jnp.moveaxis(x, 0, -1), root[0])
         return answer._replace(parts=parts, ending=ending, root=columns)
@@ -111,13 +114,8 @@ class Ensemble:
         ]
         return jnp.hstack(offsets).astype(points.dtype)
 
-    def _member(self, offsets: Array) -> Job:
-        member = self.shifted(offsets)
-        new = member.problem
-        problem = dataclasses.replace(
-            self.job.problem, system=new.system, y0=new.y0, agenda=new.agenda
-        )
-        return member._replace(problem=problem, request=self.job.request)
+    def _member(self, offsets: Array) -> Any:
+        return self.job.with_inputs_of(self.shifted(offsets))
 
     def _member_answer(self, ts: Array, in_order: bool, offsets: Array) -> Answer:
         job = self._member(offsets)
@@ -133,10 +131,10 @@ class Ensemble:
         )
 
 
-def _spreading(answer: Answer) -> tuple[PyTree, Any]:
-    """What the inputs spread: the solution, and the times and states of events."""
-    log = answer.ending.log
-    return answer.mean, None if log is None else (log.time, log.mean)
+def _spreading(answer: Answer) -> tuple[PyTree, Any, Any]:
+    """What the inputs spread: the solution, events' times and states, and parameters."""
+    log, unknowns = answer.ending.log, answer.unknowns
+    return answer.mean, log and (log.time, log.mean), unknowns and unknowns[0]
 
 
 def _pooled(members: Answer, weights: Array) -> tuple[Answer, Any]:
@@ -173,13 +171,18 @@ def _pooled(members: Answer, weights: Array) -> tuple[Answer, Any]:
         }
         ending = ending._replace(log=ending.log._replace(**fields))
     search = jax.tree.map(lambda x: x[0], members.search)
-    return Answer(mean, parts, ending, search), jax.tree.map(root, _spreading(members))
+    unknowns = members.unknowns and tuple(
+        jax.tree.map(lambda x, pool=pool: where_known(x, pool(x)), part)
+        for pool, part in zip((average, rms), members.unknowns, strict=True)
+    )
+    answer = Answer(mean, parts, ending, search, None, unknowns)
+    return answer, jax.tree.map(root, _spreading(members))
 
 
 def _ending(endings: Ending, weights: Array) -> Ending:
     """The central member's, unless too many others failed."""
     failed = is_failure(endings.result)
-    order = jnp.argsort(jnp.where(failed, endings.reached, jnp.inf))
+    order = jnp.argsort(jnp.where(failed, jnp.nan_to_num(endings.reached), jnp.inf))
     too_many = jnp.cumsum(jnp.where(failed, weights, 0)[order]) > NEGLIGIBLE
     central, decisive = (
         jax.tree.map(lambda x, index=index: x[index], endings)

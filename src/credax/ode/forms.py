@@ -33,18 +33,18 @@ class SecondOrder(eqx.Module):
         return v, like(y, acceleration, "f")
 
     @staticmethod
-    def pair(y0: Any) -> tuple[PyTree, PyTree]:
+    def pair(y0: Any, name: str = "y0") -> tuple[PyTree, PyTree]:
         if not isinstance(y0, tuple | list) or len(y0) != 2:
             raise ValueError(
-                "For a second-order equation, `y0` must be the pair (y, v)."
+                f"For a second-order equation, `{name}` must be the pair (y, v)."
             )
         return tuple(y0)
 
     @staticmethod
-    def check(state: tuple[PyTree, PyTree]) -> None:
+    def check(state: tuple[PyTree, PyTree], name: str = "y0") -> None:
         if Layout.of(state[0]) != Layout.of(state[1]):
             raise ValueError(
-                f"`y0` is the pair (y, v), whose parts must be alike, and both real or both "
+                f"`{name}` is the pair (y, v), whose parts must be alike, and both real or both "
                 f"complex, but their shapes are {jax.tree.map(np.shape, state)}."
             )
 

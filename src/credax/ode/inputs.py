@@ -109,30 +109,34 @@ class OfState:
     args: Any
     layout: Layout
     name: str = static()
+    start: str = static("y0")  # the argument that gave the state its form
 
     def __call__(self, t: Array, flat: Array) -> Array:
         """The result, which must be in the form of the state."""
         state = self.layout.unflatten(flat)
-        result = like(state, self.called(t, y=state), self.name)
+        result = like(state, self.called(t, y=state), self.name, self.start)
         return self.layout.flatten(result).astype(flat.dtype)
 
     def called(self, t: Array, **state: PyTree) -> Any:
-        usage = f"{self.name}(t, {', '.join(state)}, args)"
-        inputs = t, *state.values(), self.args
-        if not callable(self.function):
-            raise TypeError(
-                f"`{self.name}` must be a function {usage}, not {type(self.function).__name__}."
-            )
-        try:
-            inspect.signature(self.function).bind(*inputs)
-        except TypeError:
-            raise TypeError(
-                f"`{self.name}` is called as {usage}, but takes "
-                f"{inspect.signature(self.function)}. Give it all {len(inputs)} arguments, "
-                "even if it ignores some."
-            ) from None
-        with written_in_jax(self.name):
-            return self.function(*inputs)
+        return called(self.function, self.name, t=t, **state, args=self.args)
+
+
+def called(function: Any, name: str, **inputs: Any) -> Any:
+    """A user's function, given `inputs` in order."""
+    usage = f"{name}({', '.join(inputs)})"
+    if not callable(function):
+        raise TypeError(
+            f"`{name}` must be a function {usage}, not {type(function).__name__}."
+        )
+    try:
+        inspect.signature(function).bind(*inputs.values())
+    except TypeError:
+        raise TypeError(
+            f"`{name}` is called as {usage}, but takes {inspect.signature(function)}. "
+            f"Give it all {len(inputs)} arguments, even if it ignores some."
+        ) from None
+    with written_in_jax(name):
+        return function(*inputs.values())
 
 
 @contextlib.contextmanager
@@ -150,7 +154,7 @@ def written_in_jax(name: str) -> Iterator[None]:
         ) from error
 
 
-def like(state: PyTree, rate: PyTree, name: str) -> PyTree:
+def like(state: PyTree, rate: PyTree, name: str, start: str = "y0") -> PyTree:
     """`rate` in the form of `state`. A sequence may stand for a vector, and the reverse."""
 
     def matched(leaf: Array, part: Any) -> Array:
@@ -165,12 +169,12 @@ def like(state: PyTree, rate: PyTree, name: str) -> PyTree:
     except (TypeError, ValueError):
         wanted, given = (jax.tree.map(jnp.shape, tree) for tree in (state, rate))
         raise ValueError(
-            f"`{name}` must return its result in the form of `y0`, which "
+            f"`{name}` must return its result in the form of `{start}`, which "
             f"has shape {wanted}, but returned {given}."
         ) from None
     pairs = zip(jax.tree.leaves(state), jax.tree.leaves(result), strict=True)
     if any(jnp.iscomplexobj(part) > jnp.iscomplexobj(leaf) for leaf, part in pairs):
         raise ValueError(
-            f"`{name}` returned complex numbers for a real `y0`. Make `y0` complex."
+            f"`{name}` returned complex numbers for a real `{start}`. Make `{start}` complex."
         )
     return result

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from credax.ode.loop import Ending, Kept
 from credax.ode.problem import Problem
 from credax.ode.result import Result
 from credax.ode.stepper import Reading, Stepper, choose
+from credax.ode.system import System
 from credax.ode.tolerance import Tolerance
 from credax.tracing.derivatives import Pass, differentiable
 from credax.tracing.program import Program
@@ -31,6 +32,7 @@ class Answer(NamedTuple):
     search: Search | None  # for the tolerance that meets a request
     # Of the covariance that uncertain inputs cause. Each leaf's last axis is its columns.
     root: PyTree | None = None
+    unknowns: tuple[PyTree, PyTree] | None = None  # parameters found: mean and std
 
     @property
     def std(self) -> PyTree:
@@ -47,6 +49,27 @@ def combined(*stds: PyTree) -> PyTree:
     return stds[0] if len(stds) == 1 else jax.tree.map(_norm_or_nan, *stds)
 
 
+class Task(Protocol):
+    """A posed solve, of any kind."""
+
+    @property
+    def system(self) -> System: ...
+
+    def answer(self, ts: Array, in_order: bool) -> Answer: ...
+
+    def white_paths(self, ts: Array, key: Array, count: int) -> PyTree: ...
+
+    def correlations(self, ts: Array) -> Array: ...
+
+    def with_inputs_of(self, other: Any) -> Any:
+        """This task's options, for the other's numbers."""
+        ...
+
+    def laws(self, t: Array, y: Array) -> PyTree:
+        """If these are linear in the state and the inputs, so is the solution."""
+        ...
+
+
 class Job(NamedTuple):
     problem: Problem
     layout: Layout
@@ -54,6 +77,20 @@ class Job(NamedTuple):
     grid_stepper: Stepper | None = None  # finds the spatial error, if that is wanted
     kept: tuple[Kept, Ending] | None = None
     request: Request | None = None
+
+    @property
+    def system(self) -> System:
+        return self.problem.system
+
+    def with_inputs_of(self, other: "Job") -> "Job":
+        new = other.problem
+        problem = dataclasses.replace(
+            self.problem, system=new.system, y0=new.y0, agenda=new.agenda
+        )
+        return other._replace(problem=problem, request=self.request)
+
+    def laws(self, t: Array, y: Array) -> PyTree:
+        return self.system.field(t, y), self.state(t[None], y[None])
 
     def with_tolerance(self, tolerance: Tolerance) -> "Job":
         problem = dataclasses.replace(self.problem, tolerance=tolerance)

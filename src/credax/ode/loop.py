@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.lax import stop_gradient
 
-from credax.ode.cursor import Counts, Cursor, start
+from credax.ode.cursor import Cursor, start
 from credax.ode.march import CHECKPOINTS, march
 from credax.ode.problem import Problem
 from credax.ode.result import Result
@@ -21,7 +21,7 @@ from credax.tracing.derivatives import Pass
 class Ending(NamedTuple):
     result: Result
     reached: Array  # in elapsed time
-    counts: Counts
+    counts: Any
     log: Log | None
 
 

@@ -68,6 +68,31 @@ class Result(eqx.Enumeration):
         "The covariance of the process noise could not be integrated. It may overflow, or "
         "the Jacobian of `f` may not be finite along the solution."
     )
+    no_convergence = (
+        "The iteration did not converge, on any mesh tried. There may be no solution. "
+        "Otherwise give a closer `guess`, or easier `args` as `continuation`."
+    )
+    singular = (
+        "The linearised problem is singular, so the boundary conditions do not determine "
+        "the solution: there is none, or there are many. Check that no condition repeats "
+        "another, fix the scale of an eigenfunction and the phase of a cycle, or give "
+        "another `guess`."
+    )
+    guess_not_finite = (
+        "`f` or `bc` returned NaN or infinity at `guess`. Check `args`, and give a guess "
+        "within the domain of each root, logarithm and division."
+    )
+    mesh_too_large = (
+        "The mesh did not converge within `max_steps` intervals. Raise `max_steps`, or "
+        "loosen `rtol` and `atol`. The solution may be singular somewhere, or not exist."
+    )
+    continuation_stalled = (
+        "The continuation did not converge: it stalled on the way, probably at a fold "
+        "beyond which this solution does not exist. With `throw=False`, "
+        '`stats["continued"]` is the share of the way reached. To pass a fold, make the '
+        "parameter a cx.Unknown and prescribe an amplitude."
+    )
+    no_span = "`ts` must begin and end at two different times, such as [0, 1]."
     bad_start = "`y0` holds NaN or infinity. Give a finite start."
     bad_times = (
         "`ts` must be finite and sorted, forward or backward. `ts[0]` is the start."
@@ -100,7 +125,7 @@ def is_held_by_stiffness(result: Result) -> Array:
 def explain(result: Result, dtype: np.dtype, reached: float | None = None) -> str:
     text = Result[result]
     finished = result == Result.error_not_met or result == Result.grid_too_coarse
-    if reached is not None and not finished:
+    if reached is not None and not np.isnan(reached) and not finished:
         text = f"The solve stopped at t = {reached:.9g}. {text}"
     limited_by_rounding = (
         Result.max_steps_reached,
@@ -109,6 +134,9 @@ def explain(result: Result, dtype: np.dtype, reached: float | None = None) -> st
         Result.bad_tolerance,
         Result.bad_step,
         Result.error_not_met,
+        Result.singular,
+        Result.no_convergence,
+        Result.mesh_too_large,
     )
     if np.dtype(dtype).itemsize < 8 and any(result == r for r in limited_by_rounding):
         text += f" This solve is in float32; for float64, first call {FLOAT64}."

@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, PyTree
 
 from credax.gauss.checks import as_key, as_real, is_traced
 from credax.ode.ensemble import Ensemble
-from credax.ode.job import Job, combined
+from credax.ode.job import Task, combined
 from credax.ode.limits import require_memory
 from credax.ode.result import Result
 from credax.tracing.pytree import pytree, static
@@ -68,7 +68,10 @@ class Solution:
         result: How the solve ended; see `Result`.
         stats: The numbers of `steps`, of `rejected` attempts and of `jacobian_steps`,
             and `time_reached`. With `error`, also `rtol`, `solves` and `attempts_in_all`.
+            From `solve_bvp`: the mesh's `steps`, and the `meshes` and `iterations` tried.
         events: When each `Event` fired, or None if the solve had none to look for.
+        unknowns: Like `args`, with a `Gaussian` in place of each `Unknown` and None
+            elsewhere. Only `solve_bvp` has any.
     """
 
     ts: Array
@@ -77,9 +80,10 @@ class Solution:
     result: Result
     stats: dict[str, Array]
     events: Events | None
+    unknowns: PyTree | None
     _parts: dict[str, PyTree]
     _root: PyTree | None  # see `Answer`
-    _work: Job | Ensemble
+    _work: Task | Ensemble
     _axes: tuple[tuple[str, tuple[float, ...]], ...] = static()
 
     @property
@@ -125,7 +129,7 @@ class Solution:
             raise ValueError(
                 f"`ts` must be a time or a vector, not of shape {times.shape}."
             )
-        ends = self._job.problem.system.t0, self._job.problem.system.t1
+        ends = self._job.system.t0, self._job.system.t1
         if not is_traced((times, ends)):
             low, high = sorted(map(float, ends))
             slack = 4 * np.finfo(times.dtype).eps * max(abs(low), abs(high))
@@ -180,15 +184,14 @@ class Solution:
             lines += [
                 f"ts: {ts.size} from {ts[0]:g} to {ts[-1]:g}, {ts.dtype}",
                 f"largest std: {np.max(stds, initial=0, where=~np.isnan(stds)):.2g}",
-                f"steps: {stats['steps']}, {stats['jacobian_steps']} with the Jacobian, "
-                f"{stats['rejected']} more rejected",
+                ", ".join(f"{name}: {stats[name]:g}" for name in reversed(sorted(stats))),
                 f"result: {Result[self.result]}",
             ]
         return "\n  ".join(["Solution(", *lines]) + "\n)"
 
     @property
-    def _job(self) -> Job:
-        return self._work if isinstance(self._work, Job) else self._work.job
+    def _job(self) -> Task:
+        return self._work.job if isinstance(self._work, Ensemble) else self._work
 
     @property
     def _numerical_std(self) -> PyTree:
@@ -209,7 +212,7 @@ class Solution:
 
 
 @jax.jit
-def _evaluate(work: Job | Ensemble, ts: Array) -> tuple[Any, ...]:
+def _evaluate(work: Task | Ensemble, ts: Array) -> tuple[Any, ...]:
     moments = work.answer(ts.ravel(), in_order=False).moments
     return jax.tree.map(
         lambda rows: rows.reshape((*ts.shape, *rows.shape[1:])), moments

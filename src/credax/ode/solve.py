@@ -146,12 +146,13 @@ def solve(
         tolerance, kept = found
         job = job.with_tolerance(tolerance)._replace(kept=kept)
     mean, std, parts, root = moments
-    return Solution(times, mean, std, result, stats, fired, parts, root, job, nodes)
+    return Solution(times, mean, std, result, stats, fired, None, parts, root, job, nodes)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _run(work: Job | Ensemble, ts: Array, rows: int) -> tuple[Any, ...]:
     job = work if isinstance(work, Job) else work.job
+    assert isinstance(job, Job)
     if rows and job.request is None:
         work = job = job.with_steps(ts, rows)
     answer = work.answer(ts, in_order=True)

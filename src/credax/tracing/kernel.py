@@ -21,7 +21,8 @@ from credax.tracing.program import equations
 PLAIN = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type
     broadcast_in_dim cbrt ceil clamp closed_call complex concatenate cond conj
-    convert_element_type copy cos cosh cospi custom_jvp_call digamma div dynamic_slice
+    convert_element_type copy cos cosh cospi custom_jvp_call
+    custom_vmap_call digamma div dynamic_slice
     dynamic_update_slice eq erf erfc exp exp2 expm1 floor gather ge gt imag integer_pow
     iota is_finite jit le le_to lgamma log log1p logistic lt lt_to max min mul ne neg
     nextafter not optimization_barrier or pad polynomial pow real rem reshape rev round
@@ -81,4 +82,6 @@ def in_one_kernel(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTre
 def _is_plain(equation: JaxprEqn) -> bool:
     name = equation.primitive.name
     sizes = (math.prod(getattr(atom.aval, "shape", ())) for atom in equation.invars)
+    if name == "scatter":  # at one place, which is how `vmap` writes a slice's update
+        return getattr(equation.invars[1].aval, "ndim", 0) == 1
     return name in PLAIN or (name in PLAIN_UP_TO and max(sizes) <= PLAIN_UP_TO[name])

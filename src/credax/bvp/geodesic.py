@@ -1,0 +1,1 @@
+Geodesic = geodesic = None

@@ -1,0 +1,185 @@
+"""A boundary value solve as the user posed it, with its derivatives."""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.lax import stop_gradient
+from jaxtyping import PyTree
+
+from credax.bvp.bars import correlation_root, error_std
+from credax.bvp.continuation import continued, weakened
+from credax.bvp.equations import Equations
+from credax.bvp.guess import Table
+from credax.bvp.path import Path, Values
+from credax.bvp.refinement import moving_nodes
+from credax.bvp.search import Found, search
+from credax.bvp.smoother import linearise
+from credax.ode.job import Answer
+from credax.ode.layout import Layout
+from credax.ode.loop import Ending
+from credax.ode.problem import faults
+from credax.ode.result import Result
+from credax.ode.stepper import choose
+from credax.ode.system import System
+from credax.ode.tolerance import Tolerance
+from credax.tracing.derivatives import Pass, differentiable
+from credax.tracing.program import Program
+from credax.tracing.pytree import pytree, static
+
+
+class Reading(NamedTuple):
+    mean: Array
+    spread: Array  # the standard deviation, or the root of the correlations
+    result: Result
+    counts: dict[str, Array]
+
+
+@pytree
+class BoundaryJob:
+    equations: Equations
+    tolerance: Tolerance
+    guess: Table
+    staged: Program | None  # the equations at each share of a continuation
+    layout: Layout  # of the state and the list of unknown parameters
+    # The intervals that arrays have room for. Most solves fit the first, which is quick.
+    rooms: tuple[int, ...] = static()
+
+    @property
+    def system(self) -> System:
+        return self.equations.system
+
+    def answer(self, ts: Array, in_order: bool) -> Answer:
+        reading = self._read(ts, False)
+        is_known = reading.result == Result.success
+        elapsed = self.system.elapsed(ts)
+        is_inside = is_known & (elapsed >= 0) & (elapsed <= self.system.span)
+        rows = reading.mean, reading.spread
+        mean, std = (
+            self.layout.unflatten(jnp.where(is_inside[:, None], x, jnp.nan)) for x in rows
+        )
+        std = jax.tree.map(jnp.abs, std)
+        unknowns = jax.tree.map(lambda x: x[0], (mean[1], std[1]))
+        nowhere = jnp.full((), jnp.nan, ts.dtype)
+        ending = Ending(reading.result, nowhere, reading.counts, None)
+        return Answer(mean[0], {"solver": std[0]}, ending, None, None, unknowns)
+
+    def white_paths(self, ts: Array, key: Array, count: int) -> PyTree:
+        """Errors scaled to unit variance, as states: samples first, then time."""
+        roots = self._roots(ts)
+        draws = len(jax.tree.leaves(roots)[0])
+        noise = jax.random.normal(key, (count, draws), ts.dtype)
+        return jax.tree.map(lambda root: jnp.tensordot(noise, root, 1), roots)
+
+    def correlations(self, ts: Array) -> Array:
+        leaves = jax.tree.leaves(self._roots(ts))
+        root = jnp.concatenate([x.reshape(len(x), len(ts), -1) for x in leaves], axis=-1)
+        return jnp.einsum("dti,dtj->tij", root, root.conj())
+
+    def with_inputs_of(self, other: "BoundaryJob") -> "BoundaryJob":
+        return dataclasses.replace(self, equations=other.equations, staged=other.staged)
+
+    def laws(self, t: Array, state: Array) -> PyTree:
+        return self.system.field(t, state), self.equations.conditions(state, 2 * state)
+
+    def _roots(self, ts: Array) -> PyTree:
+        root = jnp.moveaxis(stop_gradient(self)._read(ts, True).spread, -1, 0)
+        return jax.tree.map(
+            lambda x: x / 2**0.5 if jnp.iscomplexobj(x) else x,
+            self.layout.unflatten(root)[0],
+        )
+
+    def _read(self, ts: Array, correlates: bool) -> Reading:
+        guess = stop_gradient(self.guess)
+        nodes = guess.first_nodes(stop_gradient(self.equations))
+        fixed = stop_gradient(dataclasses.replace(self, guess=guess)), nodes
+        run = functools.partial(_reading, correlates)
+        return differentiable(run, (self.equations, ts, fixed), few=8)
+
+
+def _reading(correlates: bool, inputs: tuple, how: Pass) -> Reading:
+    equations, ts, (job, nodes) = inputs
+    probe = None
+    if how.direction is not None:
+        probe = jax.tree.map(_tangent, equations, how.direction[0])
+    result = Result.success
+    for fault, is_found in faults(jnp, job.guess.ts, job.tolerance, None):
+        result = Result.where(is_found, fault, result)
+    result = Result.where(job.system.span > 0, result, Result.no_span)
+
+    def within(room: int, is_wanted: Array) -> tuple[Reading, Array]:
+        count = jnp.where(is_wanted, len(nodes) - 1, 0).astype(np.int32)
+        find = jax.custom_batching.sequential_vmap(functools.partial(_find, room))
+        found, counts = find(*stop_gradient((job, nodes, probe)), count)
+        elapsed = equations.system.elapsed(ts)
+        mean = _implicit(equations, found, how.reverse)(elapsed)
+        elapsed, fixed = stop_gradient((elapsed, mean))
+        if correlates:
+            spread = correlation_root(job.equations, found, elapsed)
+        else:
+            spread = error_std(found, elapsed, fixed)
+        return Reading(mean, spread, found.result, counts), found.is_cramped
+
+    is_posed = result == Result.success
+    reading, is_cramped = within(job.rooms[0], is_posed)
+    for room in job.rooms[1:]:
+        again = functools.partial(within, room, is_cramped)
+        reading, is_cramped = jax.lax.cond(
+            is_cramped, again, lambda last=(reading, is_cramped): last
+        )
+    counts = reading.counts | {"is_cramped": is_cramped}
+    return reading._replace(
+        result=Result.where(is_posed, reading.result, result), counts=counts
+    )
+
+
+def _find(
+    room: int, job: BoundaryJob, nodes: Array, probe: Equations | None, count: Array
+) -> tuple[Found, dict[str, Array]]:
+    equations, tolerance = job.equations, job.tolerance
+    guess = job.guess.path(equations, nodes, count, room)
+    if job.staged is None:
+        probe = probe and dataclasses.replace(probe, strength=jnp.zeros(equations.size, nodes.dtype))
+        found, share = continued(weakened(equations, guess), tolerance, guess, probe, True)
+    else:
+        found, share = continued(job.staged, tolerance, guess, None, False)
+        if probe is not None:
+            again = search(equations, tolerance, found.path, probe, 0)
+            found = choose(found.result == Result.success, again, found)
+    counts = {"steps": found.path.mesh.count, "meshes": found.meshes}
+    counts |= {"iterations": found.iterations}
+    return found, counts if job.staged is None else counts | {"continued": share}
+
+
+def _implicit(equations: Equations, found: Found, is_reversible: bool) -> Path:
+    """The path, with the derivatives that keep it a solution."""
+    path = found.path
+    nodes = moving_nodes(equations.system, path.mesh)
+    mesh = dataclasses.replace(path.mesh, nodes=nodes, is_reversible=is_reversible)
+    path = dataclasses.replace(path, mesh=mesh)
+    return path.with_values(_root(equations, path, found.scale))
+
+
+@jax.custom_jvp
+def _root(equations: Equations, path: Path, scale: Array) -> Values:
+    return path.values
+
+
+@_root.defjvp
+def _root_jvp(primals: tuple, tangents: tuple) -> tuple[Values, Values]:
+    equations, path, scale = primals
+    values = _root(*primals)
+
+    def residual(equations: Equations, path: Path) -> Any:
+        return equations.residual(path.with_values(values))
+
+    pushed = jax.jvp(residual, primals[:2], tangents[:2])[1]
+    return values, linearise(equations, path.with_values(values), scale).solve(pushed)
+
+
+def _tangent(leaf: Array, change: Array | None) -> Any:
+    return jnp.zeros_like(leaf) if change is None else change

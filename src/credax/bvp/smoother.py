@@ -1,0 +1,125 @@
+"""The linearised problem, solved by a square-root information smoother.
+
+Observing the equation at an interval's Gauss points leaves a transition from one node to
+the next. The prior on the first state is flat, so that state is carried along with the
+current one until the boundary conditions are observed. Rotations keep the filter stable
+where solutions grow as well as decay (Paige and Saunders 1977; Wright 1992).
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from credax.bvp.algebra import elimination, inverse, times
+from credax.bvp.collocation import GAUSS, Interval
+from credax.bvp.equations import END, Equations, Residual
+from credax.bvp.path import Path, Values, with_last
+
+
+class Step(NamedTuple):
+    """What the filter keeps of one interval."""
+
+    from_defects: Array  # the change in its rates, flattened
+    from_state: Array
+    rotation: Array  # of what is known so far, and the transition
+    from_first: Array  # the first state's part in this one, given the next
+
+
+class Smoother(NamedTuple):
+    """Between the nodes, states are in units of `scale`."""
+
+    path: Path
+    scale: Array
+    steps: Step
+    to_ends: Array  # from what the filter knows at the end, and the conditions
+    rounding: Residual  # the likely size of each entry's rounding error
+
+    def solve(self, residual: Residual) -> Values:
+        """The change in the path that removes this residual."""
+        path, scale, size = self.path, self.scale, len(self.scale)
+
+        def forward(known: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
+            interval, step, defects, gap = row
+            rates = times(step.from_defects, defects.ravel()).reshape(defects.shape)
+            free = interval._replace(state=gap, rates=rates)
+            offset = path.within(free._replace(state=0 * gap), END)[0] + gap
+            rotated = times(step.rotation, jnp.concatenate([known, offset / scale]))
+            return rotated[size:], (rotated[:size], rates)
+
+        rows = path.intervals, self.steps, residual.defects, residual.gaps
+        known, partial = path.mesh.sweep(forward, jnp.zeros_like(scale), rows)
+        ends = times(self.to_ends, jnp.concatenate([known, -residual.conditions]))
+        first, last = ends[:size], ends[size:]
+
+        def backward(following: Array, row: tuple) -> tuple[Array, Values]:
+            step, (state, rates) = row
+            state -= times(step.from_first, first)
+            state -= times(step.rotation[:size, size:], following)
+            rates += times(step.from_state, scale * state).reshape(rates.shape)
+            return state, Values(scale * state, rates)
+
+        states, rates = path.mesh.sweep(backward, last, (self.steps, partial), True)[1]
+        return Values(with_last(states, path.mesh, scale * last), rates)
+
+
+def linearise(equations: Equations, path: Path, scale: Array) -> Smoother:
+    size = len(scale)
+    eye = jnp.eye(size, dtype=scale.dtype)
+
+    def absorb(known: tuple[Array, Array], interval: Interval) -> tuple:
+        """`known` holds the weights of the first state and of this one."""
+        from_defects, from_state, transition, rounding = _observe(
+            equations, path, interval
+        )
+        transition *= scale[None, :] / scale[:, None]
+        rotation = elimination(jnp.concatenate([known[1], -transition]))
+        first = times(rotation[:, :size], known[0])
+        step = Step(from_defects, from_state, rotation, first[:size])
+        return (first[size:], rotation[size:, size:]), (step, rounding)
+
+    known, (steps, defects) = path.mesh.sweep(absorb, (-eye, eye), path.intervals)
+    ends = jnp.concatenate(path.ends)
+    slopes = jax.jacfwd(lambda x: equations.conditions(x[:size], x[size:]))(ends)
+    eps = jnp.finfo(scale.dtype).eps
+    rounding = Residual(
+        defects, eps * abs(path.values.states[1:]), eps * times(abs(slopes), abs(ends))
+    )
+    slopes *= jnp.concatenate([scale, scale])[None]
+    largest = abs(slopes).max(axis=1)
+    weights = jnp.concatenate([jnp.ones_like(scale), 1 / largest])
+    matrix = jnp.concatenate([jnp.concatenate(known, axis=1), slopes])
+    to_ends = elimination(weights[:, None] * matrix) * weights[None]
+    return Smoother(path, scale, steps, to_ends, rounding)
+
+
+def _observe(
+    equations: Equations, path: Path, interval: Interval
+) -> tuple[Array, Array, Array, Array]:
+    """The rates' change by defects and by the state, the transition, and f's rounding."""
+    size, count = len(interval.state), interval.rates.size
+
+    def states(state: Array, rates: Array) -> Array:
+        moved = interval._replace(state=state, rates=rates.reshape(interval.rates.shape))
+        return path.within(moved, np.r_[GAUSS, END])
+
+    elapsed, stages = interval.elapsed(GAUSS), path.within(interval, GAUSS)
+    jacobians = jax.vmap(jax.jacfwd(equations.field, 1))(elapsed, stages)
+    by_state, by_rates = jax.jacfwd(states, (0, 1))(
+        interval.state, interval.rates.ravel()
+    )
+    chained = jax.vmap(times)
+    coupling = chained(jacobians, by_rates[:-1]).reshape(count, count)
+    from_defects = inverse(jnp.eye(count, dtype=stages.dtype) - coupling)
+    from_state = times(from_defects, chained(jacobians, by_state[:-1]).reshape(-1, size))
+    transition = by_state[-1] + times(by_rates[-1], from_state)
+
+    eps = jnp.finfo(stages.dtype).eps
+    field = jax.vmap(equations.field)
+    earlier = elapsed - eps * (abs(equations.system.t0) + elapsed)
+    # Terms that cancel inside the field show only when it is evaluated twice.
+    shaken = field(earlier, stages * (1 + eps)) - field(elapsed, stages)
+    terms = chained(abs(jacobians), abs(stages)) + abs(interval.rates)
+    return from_defects, from_state, transition, eps * terms + abs(shaken) / 2

@@ -1,0 +1,98 @@
+"""The public call."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+from jaxtyping import ArrayLike, PyTree
+
+from credax.bvp.job import BoundaryJob
+from credax.bvp.pose import Options, Posed, pose
+from credax.bvp.unknown import reported
+from credax.gauss.checks import is_traced
+from credax.ode.ensemble import Ensemble
+from credax.ode.propagation import Propagation
+from credax.ode.result import checked, is_failure, raise_on_failure
+from credax.ode.solution import Solution
+from credax.ode.uncertain import ensemble_of, gaussians, means
+
+
+def solve_bvp(
+    f: Callable[[Any, Any, Any], PyTree],
+    bc: Callable[[Any, Any, Any], PyTree],
+    guess: Any,
+    ts: ArrayLike | list[float] | tuple[float, ...],
+    args: Any = None,
+    *,
+    rtol: ArrayLike | None = None,
+    atol: PyTree | None = None,
+    continuation: Any = None,
+    propagation: Propagation | None = None,
+    max_steps: int | None = None,
+    throw: bool = True,
+) -> Solution:
+    """Solve y' = f(t, y, args) with bc(y(a), y(b), args) = 0, with error bars.
+
+    Args:
+        f: The rate of change, written in JAX, in the form of the state. Or a `SecondOrder`
+            equation, whose state is the pair (y, v).
+        bc: `bc(ya, yb, args)` gives residuals: as many numbers as the state has, and one
+            more for each unknown number.
+        guess: One state, a state for each time (time first), a function of time, or an
+            earlier `Solution`. Of several solutions, it chooses which is found.
+        ts: The times to save, sorted. The first is a and the last is b.
+        args: Anything; it is passed to `f` and `bc`. Each `Unknown` in it is solved for,
+            and each `Gaussian` in it is an uncertain number.
+        rtol: The relative error allowed in the answer. By default 1e-6, or 1e-4 in float32.
+        atol: The absolute error allowed: one number, or a pytree like the state. By
+            default, and where it is zero, it follows each component's own scale.
+        continuation: Easier `args`, in the same form, with None for parts that stay. The
+            problem is solved there first, and then followed to `args`.
+        propagation: How Gaussians reach the solution, as in `solve`.
+        max_steps: The most intervals that the mesh may have. By default 4,096; fewer from
+            16 equations on.
+        throw: If False, a failure gives NaN, and its cause in `result`.
+
+    Raises:
+        SolveError: If the solve fails. The message has the cause and the cure.
+    """
+    is_certain = not gaussians(args)
+    options = Options(rtol, atol, continuation, max_steps)
+    job, posed, times = pose(f, bc, guess, ts, args if is_certain else means(args), options)
+    work: BoundaryJob | Ensemble = job
+    if not is_certain:
+        size = job.guess.states.shape[1]
+        posing = Partial(_with_args, posed, job)
+        work = ensemble_of(job, posing, args, propagation, len(times), size)
+    elif not is_traced((job, times, jnp.zeros(()))):
+        # A plain call compiles the larger room only once it sees the need.
+        work = dataclasses.replace(job, rooms=job.rooms[:1])
+    times, moments, found, result, stats, is_cramped, failed = _run(work, times)
+    if is_certain and work is not job and is_cramped:
+        work = job
+        times, moments, found, result, stats, is_cramped, failed = _run(work, times)
+    nowhere = np.full((), np.nan, times.dtype)
+    if throw and is_traced(failed):
+        moments, found = checked((moments, found), result, nowhere)
+    elif throw and failed:
+        raise_on_failure(result, nowhere)
+    mean, std, parts, root = moments
+    found = reported(args, *found)
+    return Solution(times, mean, std, result, stats, None, found, parts, root, work, ())
+
+
+def _with_args(posed: Posed, job: BoundaryJob, args: Any) -> BoundaryJob:
+    return dataclasses.replace(posed, args=args).job(job)
+
+
+@jax.jit
+def _run(work: BoundaryJob | Ensemble, ts: Array) -> tuple[Any, ...]:
+    answer = work.answer(ts, in_order=True)
+    result, stats = answer.ending.result, dict(answer.ending.counts)
+    is_cramped = stats.pop("is_cramped")
+    return ts, answer.moments, answer.unknowns, result, stats, is_cramped, is_failure(result)
