@@ -1,5 +1,6 @@
 """Regions, with collocation points inside them and on their sides."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -73,10 +74,13 @@ class Box(Domain):
 
     def side(self, name: str, end: int, points: Any = None) -> Side:
         """The low (0) or high (1) side along one coordinate."""
-        density = 2 if len(self.ranges) == 2 else 1  # an edge costs few points
-        counts = {n: density * k for n, k in self.counts(points).items() if n != name}
+        counts = {n: k for n, k in self.counts(points).items() if n != name}
+        # An edge costs few points. They keep from corners, where conditions may disagree.
+        density = 2 if len(counts) == 1 else 1
+        shares = _scattered({n: density * k for n, k in counts.items()})
+        shares = {n: 0.5 + (x - 0.5) * (1 - 0.5 / counts[n]) for n, x in shares.items()}
         face = self.at(**{name: self.ranges[name][end]})
-        return Side(face.inside(counts), {name: 2.0 * end - 1})
+        return Side(face.laid(shares), {name: 2.0 * end - 1})
 
     def counts(self, points: Any) -> dict[str, int]:
         """From one number, one for each range, or None."""
@@ -178,6 +182,27 @@ class Polygon(Domain):
             both = start[:, None] + step[:, None] * shares, np.outer(normal, shares**0)
             found.append(Side(*(dict(zip(self.names, x, strict=True)) for x in both)))
         return found
+
+    def quadrature(self, nodes: int | None) -> tuple[dict[str, Numbers], Numbers]:
+        """Points and weights on the trapezoids between the corners' first coordinates."""
+        ends, found = np.unique(self._starts[:, 0]), []
+        roots, weights = np.polynomial.legendre.leggauss(nodes or 12)
+        few = nodes or max(2, 24 // (len(ends) - 1))
+        across, widths = np.polynomial.legendre.leggauss(few)
+        for low, high in itertools.pairwise(ends):
+            if high - low < 1e-12 * np.ptp(ends):
+                continue
+            x = low + (high - low) * (1 + across) / 2
+            offsets = (low + high) / 2 - self._starts[:, 0]
+            is_met = offsets * (offsets - self._steps[:, 0]) < 0
+            (x0, y0), (run, rise) = self._starts[is_met].T, self._steps[is_met].T
+            heights = np.sort(y0 + (x[:, None] - x0) * rise / run, axis=1)[..., None]
+            bottom, depth = heights[:, ::2], heights[:, 1::2] - heights[:, ::2]
+            y = bottom + depth * (1 + roots) / 2
+            area = (high - low) * widths[:, None, None] * depth * weights / 4
+            found.append(np.reshape([x[:, None, None] + 0 * y, y, area], (3, -1)))
+        *points, area = np.hstack(found)
+        return dict(zip(self.names, points, strict=True)), area
 
     def _crosses(self) -> bool:
         starts, steps = self._starts, self._steps

@@ -8,9 +8,9 @@ import numpy as np
 
 from credax.gauss.checks import Numbers, as_real, is_traced
 from credax.gp.domains import Domain, as_domain
-from credax.gp.functionals import Functional, as_functional
-from credax.gp.operators import Expression, as_expression
-from credax.gp.parameters import as_size
+from credax.gp.functionals import Functional, as_functional, nodes
+from credax.gp.operators import Constant, Expression, as_expression
+from credax.gp.parameters import Parameter, as_size
 from credax.pde import Grid
 
 
@@ -20,7 +20,9 @@ class Information(eqx.Module):
     functional: Functional
     values: Numbers
     noise_std: Expression | None
-    has_gaps: bool = eqx.field(static=True)
+    # These are noted only where they matter, so that other information compiles once.
+    is_regular: bool = eqx.field(static=True)  # no gaps, and one noise level
+    is_exact: bool = eqx.field(static=True)
     is_law: ClassVar[bool]
 
     def __init__(self, functional: Functional, values: Any, noise_std: Any) -> None:
@@ -44,10 +46,11 @@ class Information(eqx.Module):
         is_concrete = not is_traced(self.values)
         if is_concrete and np.isinf(self.values).any():
             raise ValueError("`values` holds infinity. Mark a missing value by NaN.")
-        # Only a grid gains from knowing, and others should not compile anew for a gap.
-        self.has_gaps = bool(
-            len(functional.shape) > 1 and is_concrete and np.isnan(self.values).any()
+        has_gaps = is_concrete and np.isnan(self.values).any()
+        self.is_regular = len(functional.shape) > 1 and not (
+            has_gaps or shapes.get("noise_std")
         )
+        self.is_exact = (self.is_regular or self.is_law) and _is_zero(self.noise_std)
 
 
 class Data(Information):
@@ -95,6 +98,11 @@ class Equation(Information):
             raise TypeError(
                 "Give the right side before `where`: Equation(left, 0, box)."
             )
+        if noise_std is None or nodes(noise_std, Parameter):
+            raise TypeError(
+                "An Equation's `noise_std` cannot be fitted, since the fit would drop the "
+                "equation. Give a number, or state measured values as gp.Data."
+            )
         if isinstance(where, Grid) and points is None:
             points = where.shape
         if isinstance(where, Domain | Grid):
@@ -111,6 +119,10 @@ class Equation(Information):
             )
         functional = left if where is None else as_expression(left, "left").at(where)
         super().__init__(as_functional(functional), right, noise_std)
+
+
+def _is_zero(size: Expression | None) -> bool:
+    return isinstance(size, Constant) and not is_traced(size) and not size.value.any()
 
 
 def flattened(given: Any) -> list[Information]:

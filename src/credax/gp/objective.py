@@ -7,6 +7,7 @@ rows for the kernels, and not at all for their own coefficients.
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,17 +45,23 @@ class Objective:
         self.guess, self.low, self.high = np.array(
             [(x.guess, x.low, x.high) for x in each]
         ).T
-        laws = [x.functional for x in information if x.is_law]
+        # A noisy boundary value, say, counts as data.
+        self._is_law = np.array(
+            [
+                x.is_law and (x.is_exact or bool(nodes(x, Parameter)))
+                for x in information
+            ]
+        )
+        laws = [x.functional for x in itertools.compress(information, self._is_law)]
+        self.law_rows = sum(x.size for x in laws)
         self.count = sum(x.functional.size for x in information)
         has_both = 0 < len(laws) < len(information)
         self.is_physical = (
             np.isin(self.names, nodes(laws, Parameter, "name")) & has_both
         )
-        self.weight = (
-            min(ROWS_OF_LAWS / sum(x.size for x in laws), 1) if has_both else 1.0
-        )
+        self.weight = min(ROWS_OF_LAWS / self.law_rows, 1) if has_both else 1.0
         self.at: Start | None = None
-        self._is_settled = False
+        self._is_settled, self._slack = False, 0.0
         self._seen: dict[Any, Any] = {}
 
     def are(self, *roles: Role) -> np.ndarray:
@@ -74,8 +81,12 @@ class Objective:
             self._is_settled = bool(at.is_guess)
         return bool(at.is_guess)
 
+    def loosen(self, slack: float) -> None:
+        """Let the laws err by this share of their prior std."""
+        self._slack, self._seen = slack, {}
+
     def solved(self, point: np.ndarray) -> Solved:
-        return solve(*filled(self._model, self.named(point)), self.at)
+        return solve(*filled(self._model, self.named(point)), self.at, self._slack)
 
     def trial(self, point: np.ndarray) -> Trial:
         """Without a slope, which costs several times as much."""
@@ -84,7 +95,7 @@ class Objective:
             logs, squares, counts = map(
                 np.array, (solved.logs, solved.squares, solved.counts)
             )
-            shares = np.array([self.weight, 1])
+            shares = np.where(self._is_law, self.weight, 1)
             cost = self._belief(point)[0] - shares @ logs
             is_sound = np.isfinite(cost) and not np.any(solved.flaws)
             scale = np.sqrt(shares @ squares / max(shares @ counts, 1e-9))
@@ -95,9 +106,8 @@ class Objective:
         self, point: np.ndarray, of_laws: bool = True
     ) -> tuple[float, np.ndarray]:
         if (key := (point.tobytes(), of_laws)) not in self._seen:
-            found = _cost(
-                point, self.weight * of_laws, *self._model, self.at, self.names
-            )
+            shares = np.where(self._is_law, self.weight * of_laws, 1)
+            found = _cost(point, shares, *self._model, self.at, self._slack, self.names)
             (cost, slope), (belief, pull) = map(np.array, found), self._belief(point)
             is_sound = np.isfinite(cost) and np.isfinite(slope).all()
             self._seen[key] = (
@@ -129,19 +139,19 @@ def _distinct(parameters: list[Parameter]) -> list[Parameter]:
     return list(first.values())
 
 
-@functools.partial(jax.jit, static_argnums=5)
+@functools.partial(jax.jit, static_argnums=6)
 @jax.value_and_grad
 def _cost(
     point: Array,
-    weight: float,
+    shares: Array,
     prior: Prior,
     information: Sequence[Information],
     at: Start | None,
+    slack: float,
     names: tuple[str, ...],
 ) -> Array:
-    solved = solve(
-        *filled((prior, information), dict(zip(names, point, strict=True))), at
-    )
-    cost = -weight * solved.logs[0] - solved.logs[1]
+    model = filled((prior, information), dict(zip(names, point, strict=True)))
+    solved = solve(*model, at, slack)
+    cost = -shares @ solved.logs
     # A prior that cannot meet exact rows would pass them off as rounding.
-    return jnp.where(solved.is_sound | (weight == 0), cost, jnp.inf)
+    return jnp.where(solved.is_sound, cost, jnp.inf)

@@ -2,6 +2,7 @@
 
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -100,12 +101,18 @@ def targets(information: Sequence[Information]) -> tuple[Array, Array]:
 
 
 def conditioned(
-    prior: Prior, rows: Rows, values: Array, noise: Array, jitter: float
+    prior: Prior,
+    rows: Rows,
+    values: Array,
+    noise: Array,
+    jitter: float,
+    slack: Any = 0.0,
 ) -> tuple[Conditioned, Evidence]:
+    """`slack` is further noise, as a share of each row's prior std."""
     is_given, std = ~jnp.isnan(values), prior_std(prior, rows)
     expected = rows.summed(prior.mean(rows.sites) + rows.offset)
     residual = jnp.where(is_given, values - expected, 0)
-    extra = noise**2 + jitter * std**2
+    extra = noise**2 + (jitter + slack**2) * std**2
     is_kept = is_given & (extra != 0)
 
     gram = rows.on_both_sides(prior.covariance(rows.sites, rows.sites))
@@ -117,14 +124,18 @@ def conditioned(
 
     # What rounding's stand-in noise takes up is the amount by which the mean misses.
     miss = abs(jnp.where(is_kept, jitter * std**2 * weights, residual))
-    flaws = flaws_of(miss, residual, std, noise, is_given)
-    flaws = jnp.where(jnp.isfinite(scores), flaws, jnp.maximum(flaws, Flaw.INDEFINITE))
+    flaws = flaws_of(miss, residual, std, noise + slack * std, scores, is_given)
     evidence = Evidence(scores, jnp.log(jnp.diagonal(root)), is_kept, flaws)
     return Conditioned(prior, rows, root, is_kept, rows.spread(weights)), evidence
 
 
 def flaws_of(
-    miss: Array, residual: Array, std: Array, noise: Array, is_given: Array
+    miss: Array,
+    residual: Array,
+    std: Array,
+    noise: Array,
+    scores: Array,
+    is_given: Array,
 ) -> Array:
     """A `Flaw` for each row. Only the row that misses most is blamed."""
     miss, residual, std = jax.lax.stop_gradient((miss, residual, std))
@@ -134,4 +145,7 @@ def flaws_of(
     excess = jnp.where(miss > 0, miss / (share * std + noise), 0)
     is_worst = (excess > 1) & (excess == jnp.max(excess, initial=0))
     is_broken = is_given & ~jnp.isfinite(residual + std + noise)
-    return jnp.where(is_broken, Flaw.NOT_FINITE, is_worst * Flaw.CONTRADICTION)
+    flaws = jnp.where(
+        jnp.isfinite(scores), is_worst * Flaw.CONTRADICTION, Flaw.INDEFINITE
+    )
+    return jnp.where(is_broken, Flaw.NOT_FINITE, flaws)

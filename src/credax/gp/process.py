@@ -148,7 +148,8 @@ class GP(eqx.Module):
     def log_likelihood(self) -> Array:
         """That of the data given the equations, by which their coefficients are judged."""
         solved = self._outcome
-        return jnp.where(solved.is_sound, solved.logs[1], -jnp.inf)
+        is_data = np.array([not each.is_law for each in self.information])
+        return jnp.where(solved.is_sound, solved.logs.sum(where=is_data), -jnp.inf)
 
     @property
     def fit(self) -> Fit:
@@ -216,7 +217,7 @@ class GP(eqx.Module):
 
     def _with(self, model: Any, values: dict[str, Numbers], at: Start | None) -> "GP":
         closed, values = filled(model, values), self._held | values
-        solved = solve(*closed, linearisation(*closed, at))
+        solved = solve(*closed, linearisation(*closed, at), 0.0)
         return changed(self, parameters=values, _closed=closed, _solved=solved)
 
     def _ask(self, query: Callable[..., Array], *functionals: Functional) -> Array:

@@ -14,11 +14,14 @@ from credax.gp.kernels import SMOOTHEST
 from credax.gp.nonlinear import Start
 from credax.gp.objective import Objective, Trial
 from credax.gp.parameters import Role
+from credax.gp.posterior import Conditioned
 from credax.gp.priors import Prior
 from credax.tracing.pytree import pytree, static
 
 # The scan: multiples of the first lengths, and derivatives beyond the fewest.
 STRETCHES, SPARE = (0.03, 0.1, 0.3, 1.0, 3.0), (2, 5, 0)
+# By how much of their prior std the laws may err, while their coefficients are sought.
+SLACKS = (30.0, 0.5, 0.03)
 # With few rows the likelihood is cheap, and has more peaks.
 FEW_ROWS = 200
 # What is left to gain in log-density.
@@ -48,8 +51,8 @@ def estimate(
     is_reported = objective.are(Role.NAMED, Role.NOISE) & is_named.any()
     point, shortfall = _with_spare(objective, objective.guess, SPARE[0]), 0.0
     objective.relinearise(point)
-    if objective.is_physical.any():  # before a kernel can adapt to wrong coefficients
-        point, _ = _polished(objective, point, is_reported)
+    if objective.is_physical.any():
+        point = _tempered(objective, point, is_reported)
     was_settled = False
     for _ in range(MOST_ROUNDS):
         was_settled &= (is_settled := objective.relinearise(point))
@@ -74,6 +77,19 @@ def estimate(
         cov, box.low, box.high, is_pressed, np.array(shortfall < 0.1), names
     )
     return objective.named(point), objective.at, errors
+
+
+def _tempered(objective: Objective, point: np.ndarray, some: np.ndarray) -> np.ndarray:
+    """Loose laws let the process follow the data, even under wrong coefficients."""
+    for slack in SLACKS:
+        objective.loosen(slack)
+        if slack == SLACKS[0]:
+            point = _scanned(objective, point).point
+        else:
+            point = _improved(objective, _polished(objective, point, some)[0]).point
+        objective.relinearise(point)
+    objective.loosen(0.0)
+    return _polished(objective, point, some)[0]
 
 
 def _with_spare(objective: Objective, point: np.ndarray, spare: int) -> np.ndarray:
@@ -177,12 +193,16 @@ def _widened(objective: Objective, point: np.ndarray) -> np.ndarray:
     """
     solved = objective.solved(point)
     is_size = objective.are(Role.STD)
-    if not (is_size.any() and solved.is_sound and solved.counts[0]):
+    is_dense = isinstance(solved.posterior, Conditioned)
+    if not (is_size.any() and solved.is_sound and objective.law_rows and is_dense):
         return point
-    root, scores = np.asarray(solved.posterior.root), np.asarray(solved.scores)
+    root = np.asarray(solved.posterior.root)
+    first = objective.count - len(root)  # rows of a grid come before
     inverse = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True)
-    left_out = (scores @ inverse) ** 2 / np.sum(inverse**2, axis=0)
-    left_out = left_out[np.asarray(solved.is_law)]
+    left_out = (np.asarray(solved.scores)[first:] @ inverse) ** 2 / np.sum(
+        inverse**2, 0
+    )
+    left_out = left_out[: objective.law_rows - first]
     factor = max(1, np.sum(left_out**2) / max(left_out.sum(), NOTHING)) ** 0.5
     wider = point * np.where(is_size, factor, 1)
     return wider if objective.trial(wider).cost < np.inf else point

@@ -28,6 +28,7 @@ def boundary(
     points: Any = None,
     conductivity: Any = None,
     args: Any = None,
+    noise_std: Any = 0.0,
 ) -> list[Equation]:
     """The equations that boundary conditions stand for. Normals point outward.
 
@@ -44,6 +45,7 @@ def boundary(
         points: How many to lay along each axis, as in `Equation`.
         conductivity: For `cx.Flux`, which fixes `conductivity` times the outward derivative.
         args: Passed to the conditions' functions.
+        noise_std: How far the conditions may be missed, as in `Equation`.
     """
     if not isinstance(unknown, Expression):
         raise TypeError(f"The first argument must be an unknown, not {unknown!r}.")
@@ -60,7 +62,9 @@ def boundary(
         for name in (name for name, ends in by_axis.items() if ends is None):
             low, high = (domain.side(name, end, points).points for end in (0, 1))
             joined = unknown, unknown.slope(name)
-            equations += [Equation(x.at(low), x.at(high)) for x in joined]
+            equations += [
+                Equation(x.at(low), x.at(high), noise_std=noise_std) for x in joined
+            ]
     else:
         assert isinstance(domain, Polygon)
         sides = list(_around(domain, bc, points))
@@ -71,7 +75,11 @@ def boundary(
                 f"{condition!r}. Use cx.Free() where none is due."
             )
         equations += [
-            _equation(unknown, side, single, conductivity, args)
+            Equation(
+                *_sides(unknown, side, single, conductivity, args),
+                side.points,
+                noise_std=noise_std,
+            )
             for single in condition.parts
         ]
     return equations
@@ -118,9 +126,11 @@ def _around(polygon: Polygon, bc: Any, points: Any) -> Iterator[tuple[Side, Any]
         yield Side(*parts), condition
 
 
-def _equation(
+def _sides(
     unknown: Expression, side: Side, single: Single, conductivity: Any, args: Any
-) -> Equation:
+) -> tuple[Expression, Expression]:
+    """The left and right of a condition's equation."""
+
     def given(value: Any) -> Expression:
         if isinstance(value, Expression) or not callable(value):
             if np.ndim(value):
@@ -151,4 +161,4 @@ def _equation(
         )
     else:
         left = slope if single.gives == Gives.SLOPE else unknown
-    return Equation(left, given(single.value), side.points)
+    return left, given(single.value)
