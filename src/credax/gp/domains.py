@@ -11,7 +11,7 @@ from credax.gp.functionals import as_points, grid
 from credax.pde import Grid
 
 # Collocation points along each axis, by the number of axes.
-POINTS = {1: 64, 2: 24, 3: 10}
+POINTS = {1: 200, 2: 24, 3: 10}
 POINTS_BEYOND = 6
 
 

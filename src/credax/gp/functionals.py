@@ -31,7 +31,7 @@ class Term:
     def site_shape(self) -> tuple[int, ...]:
         """The shape of the expression's values, before any sum."""
         arrays = [*self.points.values(), *nodes(self.expression, Constant, "value")]
-        shapes = [jnp.shape(x) for x in arrays]
+        shapes = [jnp.shape(x) for x in arrays] + [(1,)] * (self.weights is not None)
         return broadcast(shapes, "The coordinates and any array coefficients")
 
     @property

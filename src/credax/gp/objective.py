@@ -2,8 +2,8 @@
 
 A law at many points is many exact zeros, whose density favours whatever makes them small. Left
 alone, that shrinks the prior until it takes the data for noise, and biases the law's own
-coefficients. So the data count in full, given the laws. Beside data, the laws count as a few
-rows for the kernels, and not at all for their own coefficients.
+coefficients. So the data count in full, given the laws. For the kernels, the laws count as
+no more rows than the data have; and for their own coefficients, not at all.
 """
 
 import functools
@@ -55,14 +55,14 @@ class Objective:
         laws = [x.functional for x in itertools.compress(information, self._is_law)]
         self.law_rows = sum(x.size for x in laws)
         self.count = sum(x.functional.size for x in information)
-        has_both = 0 < len(laws) < len(information)
+        self.has_both = 0 < len(laws) < len(information)
         self.is_physical = (
-            np.isin(self.names, nodes(laws, Parameter, "name")) & has_both
+            np.isin(self.names, nodes(laws, Parameter, "name")) & self.has_both
         )
-        self.weight = min(ROWS_OF_LAWS / self.law_rows, 1) if has_both else 1.0
         self.at: Start | None = None
         self._is_settled, self._slack = False, 0.0
         self._seen: dict[Any, Any] = {}
+        self.weigh_laws(max(ROWS_OF_LAWS, self.count - self.law_rows))
 
     def are(self, *roles: Role) -> np.ndarray:
         return np.array([role in roles for role in self._roles])
@@ -80,6 +80,11 @@ class Objective:
             self.at, self._seen = Start(at.about, np.ones(())), {}
             self._is_settled = bool(at.is_guess)
         return bool(at.is_guess)
+
+    def weigh_laws(self, rows: int) -> None:
+        """Beside data, let the laws count as so many rows."""
+        self.weight = min(rows / self.law_rows, 1) if self.has_both else 1.0
+        self._seen = {}
 
     def loosen(self, slack: float) -> None:
         """Let the laws err by this share of their prior std."""
@@ -121,12 +126,12 @@ class Objective:
         """The cost of the weak priors, and its slope."""
         spread = np.array([SPREADS.get(role, np.inf) for role in self._roles])
         x, guess = (np.where(spread < np.inf, x, 1) for x in (point, self.guess))
-        strayed = np.log(x / guess) / spread
+        logs = np.log(x / guess)
         # Flat in a size, not in its logarithm: few rows then cannot send it to zero.
         is_size = self.are(Role.STD, Role.NOISE)
         shares = np.where(self.are(Role.NOISE), 1, self.weight)
-        cost = shares @ (strayed**2 / 2 - is_size * np.log(x / guess))
-        return cost, shares * (strayed / spread - is_size) / x
+        costs = (logs / spread) ** 2 / 2 - is_size * logs
+        return shares @ costs, shares * (logs / spread**2 - is_size) / x
 
 
 def _distinct(parameters: list[Parameter]) -> list[Parameter]:

@@ -50,6 +50,7 @@ class Conditioned(Prior):
     rows: Rows
     root: Array
     is_kept: Array
+    noise: Array
     weights: Array  # of the sites' covariances, in the mean
 
     def mean(self, sites: Sites) -> Array:
@@ -63,6 +64,18 @@ class Conditioned(Prior):
 
     def variance(self, sites: Sites) -> Array:
         return self.base.variance(sites) - jnp.sum(self._whitened(sites) ** 2, axis=0)
+
+    def draws(self, key: Array, count: int, sites: Sites) -> Array | None:
+        """By Matheron's rule: each prior path is corrected for its own noisy rows."""
+        key, other = jax.random.split(key)
+        here, there = (self.base.draws(key, count, x) for x in (sites, self.rows.sites))
+        if here is None or there is None:
+            return None
+        noise = self.noise[:, None] * jax.random.normal(other, (len(self.noise), count))
+        seen = jnp.where(self.is_kept[:, None], self.rows.summed(there) + noise, 0)
+        return here - self._whitened(sites).T @ solve_triangular(
+            self.root, seen, lower=True
+        )
 
     @property
     def origin(self) -> Prior:
@@ -126,7 +139,10 @@ def conditioned(
     miss = abs(jnp.where(is_kept, jitter * std**2 * weights, residual))
     flaws = flaws_of(miss, residual, std, noise + slack * std, scores, is_given)
     evidence = Evidence(scores, jnp.log(jnp.diagonal(root)), is_kept, flaws)
-    return Conditioned(prior, rows, root, is_kept, rows.spread(weights)), evidence
+    noise = jnp.sqrt(jnp.where(is_kept, extra, 1))
+    return Conditioned(
+        prior, rows, root, is_kept, noise, rows.spread(weights)
+    ), evidence
 
 
 def flaws_of(

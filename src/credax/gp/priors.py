@@ -42,6 +42,10 @@ class Prior(eqx.Module):
         """`covariance(left, right) @ vector`."""
         return self.covariance(left, right) @ vector
 
+    def draws(self, key: Array, count: int, sites: Sites) -> Array | None:
+        """Columns of paths less the mean, if one key can give the same paths at any sites."""
+        return None
+
     def completed(self, survey: "Survey") -> "Prior":
         """With numbers or `Parameter`s wherever something was left open."""
         return self

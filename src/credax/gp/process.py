@@ -17,6 +17,7 @@ from credax.gp.functionals import Functional, as_functional, nodes
 from credax.gp.information import Data, Information, flattened
 from credax.gp.kernels import changed
 from credax.gp.nonlinear import Start
+from credax.gp.operators import Expression
 from credax.gp.parameters import Parameter, filled
 from credax.gp.posterior import targets
 from credax.gp.priors import Independent, Prior
@@ -33,6 +34,7 @@ from credax.gp.solving import (
 from credax.gp.survey import UNDER_TRACE, Survey
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from numpyro.distributions import Distribution
 
 # The step, in stds, over which the field's change with a parameter is measured.
@@ -113,7 +115,9 @@ class GP(eqx.Module):
 
     def cov(self, what: Any, /, **points: Any) -> Array:
         """The covariance of the flattened values."""
-        return self._joint_cov([as_functional(what, points)])
+        functional = as_functional(what, points)
+        shifts = (jnp.outer(x, x) for x in self._shifts(functional))
+        return sum(shifts, self._ask(queries.covariance, functional))
 
     def sample(self, key: Array, what: Any, count: int = 1, /, **points: Any) -> Any:
         """Joint samples, along a new first axis. A list of functionals gives a list."""
@@ -121,12 +125,14 @@ class GP(eqx.Module):
             raise TypeError(f"`count` must be a positive whole number, not {count!r}.")
         is_many = isinstance(what, list | tuple)
         each = [as_functional(x, points) for x in (what if is_many else [what])]
-        root = queries.root(self._joint_cov(each))
-        noise = jax.random.normal(as_key(key), (count, len(root)))
+        own, *keys = jax.random.split(as_key(key), 1 + len(self._nudged))
+        draws = self._ask(lambda *x: queries.draws(*x, own, count), *each).T
+        for other, shift in zip(keys, self._shifts(*each), strict=True):
+            draws += jnp.outer(jax.random.normal(other, (count,)), shift)
         ends = np.cumsum([x.size for x in each])[:-1]
         samples = [
             self.mean(x)[None] + part.reshape(count, *x.shape)
-            for x, part in zip(each, jnp.split(noise @ root.T, ends, 1), strict=True)
+            for x, part in zip(each, jnp.split(draws, ends, 1), strict=True)
         ]
         return samples if is_many else samples[0]
 
@@ -137,6 +143,15 @@ class GP(eqx.Module):
         _, noise = targets([Data(what, 0.0, noise_std)])
         root = queries.root(self.cov(what) + jnp.diag(noise**2))
         return MultivariateNormal(self.mean(what).ravel(), scale_tril=root)
+
+    def plot(self, expression: Expression, where: Any, **options: Any) -> "Axes":
+        """Draw the mean and its spread over a box or a polygon, of one range or two.
+
+        Along a line, `options` are `ax`, `level`, `magnify` and those of `ax.plot`.
+        """
+        from credax.gp.plots import plot
+
+        return plot(self, expression, where, **options)
 
     @property
     def log_marginal_likelihood(self) -> Array:
@@ -222,6 +237,10 @@ class GP(eqx.Module):
 
     def _ask(self, query: Callable[..., Array], *functionals: Functional) -> Array:
         functionals = filled(functionals, self.parameters)
+        if stray := nodes(functionals, Parameter):
+            raise ValueError(
+                f"{stray[0]} was in none of the information, so it has no value."
+            )
         if self._closed is None or self._solved is None:
             return query(self._completed((), functionals)[0], functionals, 0)
         prior, information = self._closed
@@ -242,10 +261,6 @@ class GP(eqx.Module):
         processes = (self, *self._nudged) if self._nudged else ()
         means = [x._ask(queries.mean, *functionals) for x in processes]
         return [(x - means[0]) / NUDGE for x in means[1:]]
-
-    def _joint_cov(self, functionals: Sequence[Functional]) -> Array:
-        shifts = (jnp.outer(x, x) for x in self._shifts(*functionals))
-        return sum(shifts, self._ask(queries.covariance, *functionals))
 
 
 def _nudges(model: Any, values: dict, estimates: Estimates | None) -> list[dict]:

@@ -23,14 +23,14 @@ BATCH_ENTRIES = 2**24
 def mean(process: Prior, functionals: Sequence[Functional], count: int) -> Array:
     """`count` is the number of sites that the process was conditioned on."""
     rows = _rows(process, functionals, count)
-    return rows.summed(_in_batches(process.mean, rows.sites, count) + rows.offset)
+    return rows.summed(in_batches(process.mean, rows.sites, count) + rows.offset)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def variance(process: Prior, functionals: Sequence[Functional], count: int) -> Array:
     rows = _rows(process, functionals, count)
     if rows.is_pointwise:
-        found = _in_batches(process.variance, rows.sites, count)
+        found = in_batches(process.variance, rows.sites, count)
     else:
         found = jnp.diagonal(_covariance(process, rows, count))
     return jnp.maximum(found, 0) + rounding(count) * prior_std(process, rows) ** 2
@@ -44,6 +44,22 @@ def covariance(process: Prior, functionals: Sequence[Functional], count: int) ->
     return (found + found.T) / 2 + jnp.diag(floor)
 
 
+@functools.partial(jax.jit, static_argnums=(2, 4))
+def draws(
+    process: Prior,
+    functionals: Sequence[Functional],
+    count: int,
+    key: Array,
+    samples: int,
+) -> Array:
+    """Joint samples less the mean, as columns."""
+    rows = _rows(process, functionals, count)
+    if (paths := process.draws(key, samples, rows.sites)) is not None:
+        return rows.summed(paths)
+    lower = root(covariance(process, functionals, count))
+    return lower @ jax.random.normal(key, (len(lower), samples))
+
+
 @jax.jit
 def root(cov: Array) -> Array:
     """The lower Cholesky factor, where an entry may have no variance at all."""
@@ -55,7 +71,7 @@ def _rows(process: Prior, functionals: Sequence[Functional], count: int) -> Rows
     rows = Rows.of(functionals)
     if all(functional.is_linear for functional in functionals):
         return rows
-    about = _in_batches(functools.partial(partial_means, process), rows.sites, count)
+    about = in_batches(functools.partial(partial_means, process), rows.sites, count)
     return Rows.of(functionals, about)
 
 
@@ -70,7 +86,7 @@ def _covariance(process: Prior, rows: Rows, count: int) -> Array:
     return rows.on_both_sides(process.covariance(rows.sites, rows.sites))
 
 
-def _in_batches(function: Callable[[Sites], Any], sites: Sites, count: int) -> Any:
+def in_batches(function: Callable[[Sites], Any], sites: Sites, count: int) -> Any:
     size = sites.size
     batches = -(-size * count // BATCH_ENTRIES)
     if batches <= 1:
@@ -79,3 +95,6 @@ def _in_batches(function: Callable[[Sites], Any], sites: Sites, count: int) -> A
         lambda x: jnp.pad(x, (0, -size % batches), "edge").reshape(batches, -1), sites
     )
     return jax.tree.map(lambda x: x.ravel()[:size], jax.lax.map(function, stacked))
+
+
+_in_batches = in_batches

@@ -12,7 +12,7 @@ from credax.fitting.posterior import Cost
 from credax.gp.information import Information
 from credax.gp.kernels import SMOOTHEST
 from credax.gp.nonlinear import Start
-from credax.gp.objective import Objective, Trial
+from credax.gp.objective import ROWS_OF_LAWS, Objective, Trial
 from credax.gp.parameters import Role
 from credax.gp.posterior import Conditioned
 from credax.gp.priors import Prior
@@ -66,7 +66,13 @@ def estimate(
         if is_settled and not abs(before - objective.trial(point).cost) > 0.5:
             break
         was_settled = is_settled
+    if objective.has_both:  # undo what shrinking is left
+        objective.weigh_laws(ROWS_OF_LAWS)
+        objective.low = np.where(objective.are(Role.STD), point, objective.low)
+        point = _improved(objective, point).point
     point = _widened(objective, point)
+    if objective.is_physical.any():
+        point, shortfall = _polished(objective, point, is_reported)
     if not is_reported.any() or shortfall == np.inf:
         return objective.named(point), objective.at, None
     objective.relinearise(point)

@@ -1,6 +1,7 @@
 """A first look at the information, for guesses of what the prior leaves open."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,6 +45,21 @@ class Survey:
             if any(need.unknown == unknown for need in term.expression.needs)
         ]
         return Blanks(self, unknown, terms or self._terms)
+
+    def spacing(self, unknown: str) -> float:
+        """Of collocation points, as a share of the extent, or 0 if there are none.
+
+        With a length below it, a process obeys a law at the points and nowhere else.
+        """
+        counts = [
+            math.prod(term.site_shape) ** (1 / axes)
+            for each in self._information
+            for term in each.functional.terms
+            if each.is_law
+            and any(n.along and n.unknown == unknown for n in term.expression.needs)
+            and (axes := sum(np.ptp(x) > 0 for x in term.points.values()))
+        ]
+        return 2 / max(counts, default=np.inf)
 
     def with_noise(self, information: Information) -> Information:
         if information.noise_std is not None:
@@ -130,14 +146,18 @@ class Blanks:
 
     def length(self, coordinate: str) -> Expression:
         guess = LENGTH * self._survey.extents.get(coordinate, 1.0)
+        shortest = np.clip(self._survey.spacing(self._unknown) / LENGTH, 1e-3, 0.5)
         # A longer length needs a std so large that rounding swamps the solution.
         longest = 100 ** (1 / max(1, self._order(coordinate) / 1.4))
-        return self._open(f"length.{coordinate}", Role.LENGTH, guess, 1e-3, longest)
+        return self._open(f"length.{coordinate}", Role.LENGTH, guess, shortest, longest)
 
     def std(self) -> Expression:
         levels, sizes = self._survey.levels_and_sizes
         guess = sizes.get(self._unknown) or abs(levels.get(self._unknown, 0)) or 1.0
         self._is_open = True
+        # Too small a solution would pass its source on to the law's other unknowns.
+        if len(sizes) > 1 and self._survey.spacing(self._unknown):
+            return self._open("std", Role.STD, 10 * guess, 1, 1e7)
         return self._open("std", Role.STD, guess, 1e-6, 1e8)
 
     def ratio(self, name: str) -> Expression:
