@@ -51,7 +51,7 @@ class Prior(eqx.Module):
         return self
 
     def check(self, term: Term) -> None:
-        """Raise if the completed prior cannot be asked for this."""
+        """Raise if the prior cannot be asked for this."""
 
     @property
     def origin(self) -> "Prior":

@@ -13,7 +13,7 @@ from jax.core import eval_context
 from credax.fitting import Fit
 from credax.gauss.checks import Numbers, as_key, is_traced
 from credax.gp import queries
-from credax.gp.functionals import Functional, as_functional, nodes
+from credax.gp.functionals import Functional, Term, as_functional, nodes
 from credax.gp.information import Data, Information, flattened
 from credax.gp.kernels import changed
 from credax.gp.nonlinear import Start
@@ -225,9 +225,7 @@ class GP(eqx.Module):
             )
         terms = [term for functional in functionals for term in functional.terms]
         survey = Survey(self._open, information, terms)
-        prior = self._open.completed(survey)
-        for term in terms:
-            prior.check(term)
+        prior = _checked(_checked(self._open, terms).completed(survey), terms)
         return prior, tuple(map(survey.with_noise, information))
 
     def _with(self, model: Any, values: dict[str, Numbers], at: Start | None) -> "GP":
@@ -244,8 +242,7 @@ class GP(eqx.Module):
         if self._closed is None or self._solved is None:
             return query(self._completed((), functionals)[0], functionals, 0)
         prior, information = self._closed
-        for term in (term for functional in functionals for term in functional.terms):
-            prior.check(term)
+        _checked(prior, [term for each in functionals for term in each.terms])
         count = count_sites([each.functional for each in information])
         found = query(self._solved.posterior, functionals, count)
         if not is_traced(self._solved.flaws):
@@ -261,6 +258,12 @@ class GP(eqx.Module):
         processes = (self, *self._nudged) if self._nudged else ()
         means = [x._ask(queries.mean, *functionals) for x in processes]
         return [(x - means[0]) / NUDGE for x in means[1:]]
+
+
+def _checked(prior: Prior, terms: Sequence[Term]) -> Prior:
+    for term in terms:
+        prior.check(term)
+    return prior
 
 
 def _nudges(model: Any, values: dict, estimates: Estimates | None) -> list[dict]:

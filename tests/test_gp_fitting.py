@@ -1,0 +1,107 @@
+"""Defaults alone: fitted kernels and coefficients, and whether their error bars hold."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.optimize
+
+import credax as cx
+from credax import gp
+from gp_die import LINE, PLANE, die
+from harness import Targets, honesty
+
+t, x, y = gp.coordinates("t x y")
+u = gp.unknowns("u")
+ROD, ZERO = gp.Box(x=(0, 1)), cx.Dirichlet(0.0)
+
+
+def check(process, points, truth, error):
+    mean, std = process.mean(u.at(points)), process.std(u.at(points))
+    assert abs(mean - truth).max() < error * np.ptp(truth)
+    assert honesty(mean, std, truth, 0)[1] >= 0.9
+    assert std.mean() < 10 * error * np.ptp(truth)
+
+
+@pytest.mark.parametrize(("length", "size", "level"), [(1, 1, 0), (1e-5, 1e7, 1e9)])
+@pytest.mark.parametrize("jump", [0.23, 0.61])
+def test_the_band_holds_for_a_source_that_jumps_in_any_units(length, size, level, jump):
+    rod, s = gp.Box(x=(0, length)), np.linspace(0, 1, 50)
+    source = gp.apply(lambda x: jnp.where(x < jump * length, 1.0, 0.0), x)
+    law = gp.Equation(-(length**2) * u.d(x, 2), size * source, rod)
+    process = gp.GP(u).condition(law, gp.boundary(u, rod, cx.Dirichlet(level)))
+    shape = (jump - jump**2 / 2) * s - np.where(
+        s < jump, s**2 / 2, jump * s - jump**2 / 2
+    )
+    check(process, {"x": length * s}, level + size * shape, 0.03)
+
+
+def test_a_coefficient_and_its_error_match_least_squares():
+    xs, k = np.linspace(0.1, 0.9, 20), gp.Parameter("k", 30.0, low=0)
+    solution = lambda x, k: x * (1 - x) / (2 * k)  # noqa: E731
+    readings = np.random.default_rng(0).normal(solution(xs, 0.4), 0.02)
+    process = gp.GP(u).condition(
+        gp.Equation(-k * u.d(x, 2), 1, ROD, points=20),
+        gp.Equation(u.at(x=[0, 1]), 0),
+        gp.Data(u.at(x=xs), readings, 0.02),
+    )
+    (best,), cov = scipy.optimize.curve_fit(
+        solution, xs, readings, sigma=0.02, absolute_sigma=True
+    )
+    assert process.fit.args["k"] == pytest.approx(best, rel=1e-3)
+    assert process.fit.std["k"] == pytest.approx(cov.item() ** 0.5, rel=0.02)
+    spread = solution(0.5, best) / best * cov.item() ** 0.5
+    assert process.std(u, x=0.5) == pytest.approx(spread, rel=0.03)
+
+
+def test_regression_finds_the_noise():
+    xs = np.random.default_rng(1).uniform(0, 1, 150)
+    values = np.random.default_rng(2).normal(300 + np.sin(12 * xs), 0.1)
+    data = gp.Data(u.at(x=xs), values)
+    process, asked = gp.GP(u).condition(data), np.linspace(0, 1, 50)
+    assert process.parameters["noise_std"] == pytest.approx(0.1, rel=0.15)
+    check(process, {"x": asked}, 300 + np.sin(12 * asked), 0.06)
+
+
+@pytest.mark.slow
+def test_the_band_holds_at_a_reentrant_corner():
+    shape = gp.Polygon(x=[0, 1, 1, -1, -1, 0], y=[0, 0, 1, 1, -1, -1])
+
+    def exact(x, y):
+        angle = jnp.arctan2(-x - y, y - x)  # cut along the missing quarter
+        return (x**2 + y**2) ** (1 / 3) * jnp.cos(2 * angle / 3)
+
+    process = gp.GP(u).condition(
+        gp.Equation(gp.laplace(u, x, y), 0, shape),
+        gp.boundary(u, shape, cx.Dirichlet(gp.apply(exact, x, y))),
+    )
+    check(process, shape.inside(30), np.array(exact(**shape.inside(30))), 0.03)
+
+
+@pytest.mark.slow
+def test_burgers_equation_in_space_and_time():
+    box, nu = gp.Box(t=(0, 1), x=(0, 1)), 0.05
+
+    def exact(t, x):
+        decay = jnp.exp(-nu * np.pi**2 * t)
+        return (
+            2
+            * nu
+            * np.pi
+            * decay
+            * jnp.sin(np.pi * x)
+            / (1.2 + decay * jnp.cos(np.pi * x))
+        )
+
+    process = gp.GP(u).condition(
+        gp.Equation(u.d(t) + u * u.d(x), nu * u.d(x, 2), box),
+        gp.Equation(u, gp.apply(exact, 0, x), box.at(t=0)),
+        gp.boundary(u, box, ZERO),
+    )
+    check(process, box.grid(20), np.array(exact(**box.grid(20))), 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", [LINE, PLANE], ids=lambda case: case.name)
+def test_the_die_meets_its_targets(case):
+    die(targets := Targets(), case)
+    assert [measure for measure, *_, is_met in targets.rows if not is_met] == []
