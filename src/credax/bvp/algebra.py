@@ -22,7 +22,7 @@ def times(matrix: Array | np.ndarray, other: Array) -> Array:
 def inverse(matrix: Array) -> Array:
     if len(matrix) > LARGEST_SMALL:
         return jnp.linalg.inv(matrix)
-    return small.inverted(matrix)[0]
+    return small.inverted(matrix, unroll=2)[0]
 
 
 def elimination(matrix: Array) -> Array:
@@ -35,13 +35,13 @@ def elimination(matrix: Array) -> Array:
     index = np.arange(rows)
 
     def reflect(k: Array, work: Array) -> Array:
-        column = jax.lax.dynamic_index_in_dim(work, k, 1, keepdims=False)
+        column = small.entry(work, k, 1)
         below, here = jnp.where(index >= k, column, 0), index == k
-        top = jax.lax.dynamic_index_in_dim(column, k, keepdims=False)
+        top = small.entry(column, k)
         length = jnp.where(top < 0, -1, 1) * jnp.sqrt(jnp.sum(below**2))
         mirror = jnp.where(here, top + length, below)
         along = jnp.sum(mirror[:, None] * work, axis=0) / (length * (top + length))
-        row = (jax.lax.dynamic_index_in_dim(work, k, keepdims=False)) / -length
+        row = small.entry(work, k) / -length
         row += along * (top + length) / length
         rest = work - jnp.where(
             (index < k)[:, None], jnp.outer(column, row), jnp.outer(mirror, along)

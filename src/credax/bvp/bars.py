@@ -15,6 +15,8 @@ from credax.gauss.small import norm
 WIDTH = 2
 # The share of an interval's largest gap that stands in where the gap passes zero.
 FLOOR = 0.15
+# The twin's own error counts only beside a jump, which may magnify it unseen.
+ROUGH = 4
 ROUNDING = 3
 DRAWS = 64
 
@@ -38,9 +40,10 @@ def error_std(found: Found, elapsed: Array, mean: Array) -> Array:
         for values in (found.rounding, found.twin_error)
     )
     rounding += roundings[k]
+    twin_error *= ROUGH
     # Stiff intervals pass an error on undamped, and then the twin has it too.
     local = found.local_errors[j]
-    twin_error += local * (local / (local + gaps[k] / 10 + rounding)) ** 2
+    twin_error += local * jnp.where(local > 0, local / (local + gaps[k] / 10), 0) ** 2
     gap = mean - twin(elapsed)
     return norm(WIDTH * gap, floor, WIDTH * twin_error, ROUNDING * rounding)
 

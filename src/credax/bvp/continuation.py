@@ -10,16 +10,20 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
+from credax.bvp.collocation import Interval
 from credax.bvp.equations import Equations
 from credax.bvp.path import Path
 from credax.bvp.search import Found, search
+from credax.bvp.unknown import is_unknown
+from credax.gauss.checks import is_list_of_numbers
 from credax.ode.result import Result
 from credax.ode.stepper import choose
 from credax.ode.tolerance import Tolerance
 
 MOST_RESTARTS = 4
 FIRST_STRIDE, SHORTEST_STRIDE = 0.1, 1e-4
-MOST_STAGES = 200
+MOST_STAGES = 500
+LARGEST_CHANGE, SURE_STRIDE = 0.25, 0.004
 LOOSE = 1e-4  # the tolerance on the way
 
 
@@ -52,12 +56,17 @@ def continued(
             staged(share), tolerance._replace(rtol=rtol), last.guess, probe, restarts
         )
         is_solved = found.result == Result.success
+        change = jnp.zeros_like(share)
+        if not is_fallback:
+            # A long stride may land on another branch.
+            change = jnp.where(is_fresh, 0, _change(last.guess, found))
+            is_solved &= (change <= LARGEST_CHANGE) | (share - last.reached <= SURE_STRIDE)
         is_retry = is_fresh & (share == 1) & (found.result == Result.no_convergence)
         is_last = is_fresh | found.is_cramped
         is_over = jnp.where(is_solved, share == 1, is_last & ~is_retry)
 
         is_easy = found.iterations <= 3 * found.meshes
-        growth = jnp.where(is_solved, jnp.where(is_easy, 2, 1), 0.25)
+        growth = jnp.where(is_solved, jnp.where(is_easy & (change < LARGEST_CHANGE / 2), 2, 1), 0.25)
         stride = jnp.where(is_fresh, FIRST_STRIDE, (share - last.reached) * growth)
         reached = jnp.where(is_solved, share, last.reached)
         is_stuck = (stride < SHORTEST_STRIDE) | (last.count >= MOST_STAGES)
@@ -85,6 +94,19 @@ def continued(
     return last.found, jnp.maximum(last.reached, 0)
 
 
+def _change(old: Path, found: Found) -> Array:
+    """How far the solution has moved, as a share of its size."""
+    new = found.path
+
+    def add(total: Array, interval: Interval) -> tuple[Array, None]:
+        middle = np.full(1, 0.5)
+        gap = new.within(interval, middle) - old(interval.elapsed(middle))
+        return total + jnp.mean(abs(gap[0]) / found.scale), None
+
+    total = new.mesh.sweep(add, jnp.zeros_like(new.direction), new.intervals)[0]
+    return total / new.mesh.count.astype(total.dtype)
+
+
 def weakened(equations: Equations, guess: Path) -> Callable[[Array], Equations]:
     """The way from a field that does almost nothing. It widens any thin layer."""
     first, last = guess.ends
@@ -100,12 +122,20 @@ def between(easy: PyTree, args: PyTree, share: Array) -> PyTree:
     """Numbers of one sign move by ratios, since they often span decades."""
 
     def blend(start: Any, end: Any) -> Any:
-        if start is None or start is end:
+        if start is None or is_unknown(end):
             return end
         start, end = jnp.asarray(start, share.dtype), jnp.asarray(end, share.dtype)
+        start = jnp.broadcast_to(start, end.shape)
         is_alike = jnp.sign(start) * jnp.sign(end) > 0
         ratio = jnp.where(is_alike, end, 1) / jnp.where(is_alike, start, 1)
         moved = jnp.where(is_alike, start * ratio**share, start + share * (end - start))
         return jnp.where(share < 1, moved, end)
 
-    return jax.tree.map(blend, easy, args, is_leaf=lambda leaf: leaf is None)
+    is_leaf = lambda x: x is None or is_unknown(x) or is_list_of_numbers(x)  # noqa: E731
+    try:
+        return jax.tree.map(blend, easy, args, is_leaf=is_leaf)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            "`continuation` must be in the form of `args`, with None for each part that "
+            f"stays or is no number: {error}"
+        ) from None

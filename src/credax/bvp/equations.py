@@ -47,11 +47,10 @@ class Equations:
         )
         return wanted - (interval.rates if shares is GAUSS else interval.rates_at(shares))
 
-    def residual(self, path: Path) -> Residual:
-        def of_interval(row: tuple[Interval, Array]) -> tuple[Array, Array]:
-            interval, following = row
-            gap = path.within(interval, END)[0] - following
-            return self.defects(path, interval, GAUSS), gap
-
+    def residual(self, path: Path, defects: Array | None = None) -> Residual:
+        """`defects` may be known already."""
+        if defects is None:
+            defects = path.mesh.each(lambda x: self.defects(path, x, GAUSS), path.intervals)
         rows = path.intervals, path.values.states[1:]
-        return Residual(*path.mesh.each(of_interval, rows), self.conditions(*path.ends))
+        gaps = path.mesh.each(lambda row: path.within(row[0], END)[0] - row[1], rows)
+        return Residual(defects, gaps, self.conditions(*path.ends))

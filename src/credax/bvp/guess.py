@@ -70,6 +70,12 @@ def readings(guess: Any, ts: Numbers) -> Iterator[tuple[PyTree, Table]]:
     def is_timed(leaf: Numbers) -> bool:
         return leaf.shape[:1] == (count,)
 
+    shapes = [leaf.shape for leaf in jax.tree.leaves(whole)]
+    if count > 4 and any(len(x) == 2 and x[1] == count != x[0] for x in shapes):
+        raise ValueError(
+            f"`guess` has shape {jax.tree.map(np.shape, whole)}, but must have time as the "
+            "first axis. Transpose it. If it is one state, give `lambda t: state`."
+        )
     if any(map(is_timed, jax.tree.leaves(whole))):
         xp = jnp if is_traced(whole) else np
         state = jax.tree.map(lambda x: x[0] if is_timed(x) else x, whole)

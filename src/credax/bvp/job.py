@@ -28,6 +28,7 @@ from credax.ode.stepper import choose
 from credax.ode.system import System
 from credax.ode.tolerance import Tolerance
 from credax.tracing.derivatives import Pass, differentiable
+from credax.tracing.kernel import in_one_kernel
 from credax.tracing.program import Program
 from credax.tracing.pytree import pytree, static
 
@@ -48,6 +49,7 @@ class BoundaryJob:
     layout: Layout  # of the state and the list of unknown parameters
     # The intervals that arrays have room for. Most solves fit the first, which is quick.
     rooms: tuple[int, ...] = static()
+    kept: tuple[Found, dict[str, Array]] | None = None
 
     @property
     def system(self) -> System:
@@ -93,28 +95,27 @@ class BoundaryJob:
             self.layout.unflatten(root)[0],
         )
 
+    def with_kept(self) -> "BoundaryJob":
+        """Solved in its last room, so that reading it need not solve again."""
+        inputs = self, self.guess.first_nodes(self.equations), None, jnp.array(True)
+        kept = in_one_kernel(lambda inputs: _find(self.rooms[-1], *inputs), inputs)
+        return dataclasses.replace(self, kept=kept, rooms=self.rooms[-1:])
+
     def _read(self, ts: Array, correlates: bool) -> Reading:
-        guess = stop_gradient(self.guess)
-        nodes = guess.first_nodes(stop_gradient(self.equations))
-        fixed = stop_gradient(dataclasses.replace(self, guess=guess)), nodes
-        run = functools.partial(_reading, correlates)
-        return differentiable(run, (self.equations, ts, fixed), few=8)
+        fixed = stop_gradient(self)
+        inputs = self.equations, ts, fixed, fixed.guess.first_nodes(fixed.equations)
+        return differentiable(functools.partial(_reading, correlates), inputs, few=8)
 
 
 def _reading(correlates: bool, inputs: tuple, how: Pass) -> Reading:
-    equations, ts, (job, nodes) = inputs
+    equations, ts, job, nodes = inputs
     probe = None
     if how.direction is not None:
         probe = jax.tree.map(_tangent, equations, how.direction[0])
-    result = Result.success
-    for fault, is_found in faults(jnp, job.guess.ts, job.tolerance, None):
-        result = Result.where(is_found, fault, result)
-    result = Result.where(job.system.span > 0, result, Result.no_span)
 
-    def within(room: int, is_wanted: Array) -> tuple[Reading, Array]:
-        count = jnp.where(is_wanted, len(nodes) - 1, 0).astype(np.int32)
+    def within(room: int, is_wanted: Array) -> Reading:
         find = jax.custom_batching.sequential_vmap(functools.partial(_find, room))
-        found, counts = find(*stop_gradient((job, nodes, probe)), count)
+        found, counts = job.kept or find(*stop_gradient((job, nodes, probe)), is_wanted)
         elapsed = equations.system.elapsed(ts)
         mean = _implicit(equations, found, how.reverse)(elapsed)
         elapsed, fixed = stop_gradient((elapsed, mean))
@@ -122,25 +123,25 @@ def _reading(correlates: bool, inputs: tuple, how: Pass) -> Reading:
             spread = correlation_root(job.equations, found, elapsed)
         else:
             spread = error_std(found, elapsed, fixed)
-        return Reading(mean, spread, found.result, counts), found.is_cramped
+        return Reading(mean, spread, found.result, counts)
 
-    is_posed = result == Result.success
-    reading, is_cramped = within(job.rooms[0], is_posed)
+    reading = within(job.rooms[0], jnp.array(True))
     for room in job.rooms[1:]:
+        is_cramped = reading.counts["is_cramped"]
         again = functools.partial(within, room, is_cramped)
-        reading, is_cramped = jax.lax.cond(
-            is_cramped, again, lambda last=(reading, is_cramped): last
-        )
-    counts = reading.counts | {"is_cramped": is_cramped}
-    return reading._replace(
-        result=Result.where(is_posed, reading.result, result), counts=counts
-    )
+        reading = jax.lax.cond(is_cramped, again, lambda last=reading: last)
+    return reading
 
 
 def _find(
-    room: int, job: BoundaryJob, nodes: Array, probe: Equations | None, count: Array
+    room: int, job: BoundaryJob, nodes: Array, probe: Equations | None, is_wanted: Array
 ) -> tuple[Found, dict[str, Array]]:
     equations, tolerance = job.equations, job.tolerance
+    fault = Result.where(job.system.span > 0, Result.success, Result.no_span)
+    for result, is_found in faults(jnp, job.guess.ts, tolerance, None):
+        fault = Result.where(is_found, result, fault)
+    is_posed = fault == Result.success
+    count = jnp.where(is_wanted & is_posed, len(nodes) - 1, 0).astype(np.int32)
     guess = job.guess.path(equations, nodes, count, room)
     if job.staged is None:
         probe = probe and dataclasses.replace(probe, strength=jnp.zeros(equations.size, nodes.dtype))
@@ -150,8 +151,9 @@ def _find(
         if probe is not None:
             again = search(equations, tolerance, found.path, probe, 0)
             found = choose(found.result == Result.success, again, found)
+    found = found._replace(result=Result.where(is_posed, found.result, fault))
     counts = {"steps": found.path.mesh.count, "meshes": found.meshes}
-    counts |= {"iterations": found.iterations}
+    counts |= {"iterations": found.iterations, "is_cramped": found.is_cramped}
     return found, counts if job.staged is None else counts | {"continued": share}
 
 

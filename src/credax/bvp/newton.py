@@ -13,7 +13,7 @@ from jax import Array
 
 from credax.bvp.equations import Equations, Residual
 from credax.bvp.path import Path, Values
-from credax.bvp.smoother import Smoother, linearise
+from credax.bvp.smoother import Smoother, Step, linearise
 from credax.ode.result import Result
 from credax.ode.tolerance import Tolerance
 
@@ -54,8 +54,8 @@ class Iterate(NamedTuple):
     result: Result
 
 
-def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bold: Array) -> Iterate:
-    """Errors below `least` count as rounding.
+def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bold: Array, steps: Step) -> Iterate:
+    """Errors below `least` count as rounding. `steps` is room to write in.
 
     A bold iteration also takes steps that lead uphill, and so can cross a singularity.
     """
@@ -65,15 +65,12 @@ def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bol
 
     def improve(last: Iterate) -> Iterate:
         here = path.with_values(last.values)
-        smoother = linearise(equations, here, last.gauge.scale)
-        residual = equations.residual(here)
+        smoother = linearise(equations, here, last.gauge.scale, last.smoother.steps)
+        residual = equations.residual(here, smoother.steps.defects)
         # Zero is not rounded, which would hide that a problem is singular.
         unit = (last.gauge.typical.max() == 0).astype(least.dtype)
-        both = jax.tree.map(lambda *x: jnp.stack(x), residual, _shaken(smoother, unit))
-        solved = jax.lax.map(smoother.solve, both)
-        step, rounding = (jax.tree.map(lambda x, i=i: x[i], solved) for i in (0, 1))
-        three = jax.tree.map(lambda *x: jnp.stack(x), last.values, step, rounding)
-        typical, length, noise = jax.lax.map(sizes, three)
+        step, rounding = smoother.solve(residual), smoother.solve(_shaken(smoother, unit))
+        typical, length, noise = map(sizes, (last.values, step, rounding))
         gauge = Gauge(last.gauge.tolerance, jnp.maximum(typical, length), noise + least)
         units = gauge.allowed(gauge.typical)
 
@@ -97,6 +94,8 @@ def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bol
         )
         is_stalled = ~is_progress(damping, left)
         is_solved = ~is_stalled & (damping > 0.99) & (left < 0.03)
+        # Where the field jumps with the state, the equations may have no exact solution.
+        is_solved |= is_stalled & (measure(length) < 1)
         moved = last.values.moved(step, damping)
         values = jax.tree.map(
             lambda old, new, more: jnp.where(
@@ -106,16 +105,18 @@ def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bol
             moved,
             following,
         )
-        result = _verdict(is_solved, residual, path, gauge, unit)
+        size = jnp.where(is_solved, gauge.typical, typical).max() + unit
+        is_regular = (noise <= jnp.finfo(size.dtype).eps ** 0.25 * size).all()
+        result = _verdict(is_solved, is_regular & (length < jnp.inf).all(), residual, path)
         is_running = ~is_stalled & ~is_solved & (last.count + 1 < MOST_ITERATIONS)
         return Iterate(
             values, smoother, gauge, rounding, damping, last.count + 1, is_running, result
         )
 
-    shapes = jax.eval_shape(linearise, equations, path, gauge.scale)
+    scale = gauge.scale
     first = Iterate(
         path.values,
-        jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes),
+        Smoother(path, scale, steps, jnp.eye(2 * len(scale), dtype=scale.dtype), scale),
         gauge,
         path.values,
         jnp.ones_like(least),
@@ -139,14 +140,12 @@ def _shaken(smoother: Smoother, unit: Array) -> Residual:
     return jax.tree.map(shake, Residual(defects, gaps, conditions))
 
 
-def _verdict(is_solved: Array, residual: Residual, path: Path, gauge: Gauge, unit: Array) -> Result:
+def _verdict(is_solved: Array, is_regular: Array, residual: Residual, path: Path) -> Result:
     def is_finite(so_far: Array, defects: Array) -> tuple[Array, None]:
         return so_far & jnp.isfinite(defects).all(), None
 
     at_ends = jnp.isfinite(residual.conditions).all()
     is_defined = path.mesh.sweep(is_finite, at_ends, residual.defects)[0]
-    limit = jnp.finfo(gauge.noise.dtype).eps ** 0.25 * (gauge.typical.max() + unit)
-    is_regular = (gauge.noise <= limit).all() & (limit < jnp.inf)
     result = Result.where(is_solved, Result.success, Result.no_convergence)
     result = Result.where(is_regular, result, Result.singular)
     return Result.where(is_defined, result, Result.guess_not_finite)

@@ -10,6 +10,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from credax.bvp.collocation import GAUSS, KNOTS, Interval, slopes
+from credax.gauss.small import entry
 from credax.tracing.pytree import pytree, static
 
 
@@ -32,8 +33,12 @@ class Mesh:
         carry: PyTree,
         rows: PyTree,
         reverse: bool = False,
+        into: PyTree | None = None,
     ) -> tuple[Any, Any]:
-        """`jax.lax.scan` over the intervals in use. The other results are zero."""
+        """`jax.lax.scan` over the intervals in use. The other results are zero.
+
+        Or they are those of `into`, which saves clearing large arrays.
+        """
 
         def row(k: Array) -> PyTree:
             return jax.tree.map(lambda x: entry(x, k), rows)
@@ -54,10 +59,11 @@ class Mesh:
             carry, out = step(both[0], row(k))
             return carry, jax.tree.map(lambda xs, x: with_entry(xs, k, x), both[1], out)
 
-        step = jax.jit(step)  # traced once, for its shapes and for the loop
-        shapes = jax.eval_shape(step, carry, jax.eval_shape(row, self.count))[1]
-        blank = jax.tree.map(lambda x: jnp.zeros((self.room, *x.shape), x.dtype), shapes)
-        return jax.lax.fori_loop(0, self.count, advance, (carry, blank))
+        if into is None:
+            step = jax.jit(step)  # traced once, for its shapes and for the loop
+            shapes = jax.eval_shape(step, carry, jax.eval_shape(row, self.count))[1]
+            into = jax.tree.map(lambda x: jnp.zeros((self.room, *x.shape), x.dtype), shapes)
+        return jax.lax.fori_loop(0, self.count, advance, (carry, into))
 
     def locate(self, elapsed: Array) -> tuple[Array, Array]:
         """The interval that holds one time, and how far into it that is."""
@@ -151,12 +157,6 @@ def path_through(
 def with_last(states: Array, mesh: Mesh, last: Array) -> Array:
     """The states at the nodes, from those at the intervals' starts and at the end."""
     return with_entry(jnp.pad(states, ((0, 1), (0, 0))), mesh.count, last)
-
-
-def entry(rows: Array, k: Array) -> Array:
-    return jax.lax.dynamic_index_in_dim(
-        rows, k, keepdims=False, allow_negative_indices=False
-    )
 
 
 def with_entry(rows: Array, k: Array, row: Array) -> Array:

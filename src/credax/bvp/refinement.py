@@ -12,14 +12,19 @@ from credax.bvp.algebra import times
 from credax.bvp.collocation import GAUSS, LOBATTO, LOBATTO_WEIGHTS, STAGES, Interval
 from credax.bvp.equations import Equations
 from credax.bvp.newton import Gauge
-from credax.bvp.path import Mesh, Path, entry, with_entry
+from credax.bvp.path import Mesh, Path, with_entry
 from credax.bvp.smoother import Smoother
+from credax.gauss.small import entry
 from credax.ode.events import Agenda
 from credax.ode.stops import delay, next_stop, slack
 from credax.ode.system import System
 from credax.tracing.switches import has_switches
 
 NO_EVENTS = Agenda((), (), 0)
+WIDEST = 0.25  # as a share of the span
+MOST_PIECES = 5
+# An interval is cut, into at most so many, where it is so much longer than its neighbour.
+GRADE, MOST_GRADED = 4, 2
 
 
 class Survey(NamedTuple):
@@ -52,9 +57,10 @@ def defects_between(equations: Equations, path: Path) -> Array:
 
 
 def survey(smoother: Smoother, path: Path, defects: Array, gauge: Gauge) -> Survey:
-    def of_interval(row: tuple[Interval, Array, Array]) -> Survey:
-        interval, from_defects, defects = row
-        size = defects.shape[1]
+    def of_interval(row: tuple[Interval, Array, Array, Array]) -> Survey:
+        interval, from_defects, rounding, defects = row
+        size, noise = defects.shape[1], 4 * rounding.max(axis=0, keepdims=True)
+        defects -= jnp.clip(defects, -noise, noise)
 
         def effect(rates: Array) -> Array:
             change = interval._replace(
@@ -69,12 +75,24 @@ def survey(smoother: Smoother, path: Path, defects: Array, gauge: Gauge) -> Surv
         mean = times(LOBATTO_WEIGHTS[None].astype(defects.dtype), defects)[0]
         return Survey((errors / allowed).max(), errors, mean)
 
-    rows = path.intervals, smoother.steps.from_defects, defects
+    rows = path.intervals, smoother.steps.from_defects, smoother.steps.rounding, defects
     return Survey(*path.mesh.each(of_interval, rows))
 
 
 def largest(mesh: Mesh, values: Array) -> Array:
     return _fold(jnp.maximum, mesh, values)
+
+
+def pieces(mesh: Mesh, errors: Array, fewest: Array) -> Array:
+    """Into how many each interval should be cut, for errors of one."""
+    wanted = jnp.nan_to_num(errors, nan=jnp.inf) ** (1 / (STAGES + 1))
+    widths = mesh.nodes[1:] - mesh.nodes[:-1]
+    wanted = jnp.maximum(wanted, widths / (WIDEST * mesh.nodes[-1]))
+    wanted = jnp.clip(wanted, fewest, MOST_PIECES)
+    # A layer that moves a little must not land in a far longer neighbour.
+    new = jnp.pad(jnp.where(widths > 0, widths / wanted, jnp.inf), 1, constant_values=jnp.inf)
+    graded = widths / (GRADE * jnp.minimum(new[:-2], new[2:]))
+    return jnp.maximum(wanted, jnp.minimum(graded, MOST_GRADED))
 
 
 def divided(mesh: Mesh, pieces: Array, pins: Mesh | None) -> Mesh:

@@ -9,15 +9,16 @@ import numpy as np
 from jax import Array
 
 from credax.bvp import newton, refinement
-from credax.bvp.collocation import LOBATTO, STAGES, Interval
+from credax.bvp.collocation import LOBATTO, Interval
 from credax.bvp.equations import Equations, Residual
 from credax.bvp.newton import Gauge, Iterate
 from credax.bvp.path import Mesh, Path, Values, path_through
+from credax.bvp.smoother import Step
 from credax.ode.result import Result
 from credax.ode.stepper import choose
 from credax.ode.tolerance import Tolerance
 
-MOST_MESHES = 60
+EARLY_MESHES, MOST_MESHES = 12, 80
 # The share of the allowed error that a new mesh aims at.
 AIM = 0.3
 
@@ -52,6 +53,7 @@ class Round(NamedTuple):
     restarts: Array
     strictness: Array  # the error of one interval that the whole can bear
     gauge: Gauge
+    steps: Step
     is_running: Array
 
 
@@ -78,7 +80,7 @@ def search(
             _nudged(source, nudge), last.mesh, guess.direction, guess.order, equations.size
         )
         gauge = choose(last.is_restart, first_gauge, last.gauge)
-        solved = newton.iterate(equations, start, gauge, least, last.restarts % 2 == 1)
+        solved = newton.iterate(equations, start, gauge, least, last.restarts % 2 == 1, last.steps)
         path = start.with_values(solved.values)
         gauge = solved.gauge._replace(typical=path.sizes())
         survey = _survey(equations, probe, solved, path, gauge)
@@ -93,10 +95,11 @@ def search(
             is_twin & (gap > 1), jnp.clip(AIM / gap, 1e-4, 0.5), 1
         )
         wants_twin = is_fine & ~is_twin
-        # Late meshes only grow, so that the search ends.
-        is_late = (strictness < 1) | (last.found.meshes > MOST_MESHES // 3)
+        # Late meshes keep their nodes, so that the search ends.
+        is_late = (strictness < 1) | (last.found.meshes >= EARLY_MESHES)
         fewest = jnp.where(is_late, jnp.where(is_twin, 0.5, 1), 0.4)
-        pieces = _pieces(survey.errors / strictness, fewest)
+        pieces = refinement.pieces(path.mesh, survey.errors / (AIM * strictness), fewest)
+        pieces = jnp.where(is_late & ~is_twin, jnp.ceil(pieces), pieces)
         pieces = jnp.where(is_solved, jnp.where(wants_twin, 2, pieces), 2)
         mesh = refinement.divided(path.mesh, pieces.astype(typical.dtype), pins)
         restarts, meshes = last.restarts + ~is_solved, last.found.meshes + 1
@@ -115,11 +118,9 @@ def search(
             last.found.iterations + solved.count,
             meshes,
         )
-        if DEBUG:
-            jax.debug.print("n={} twin={} it={} res={} err={} gap={} typ={} noise={} damp={}", path.mesh.count, last.is_twin, solved.count, solved.result._value, refinement.largest(path.mesh, errors), gap, gauge.typical, gauge.noise, solved.damping)
         is_running = ~(is_done | is_full | is_hopeless)
         return Round(
-            found, mesh, wants_twin, ~is_solved, restarts, strictness, gauge, is_running
+            found, mesh, wants_twin, ~is_solved, restarts, strictness, gauge, solved.smoother.steps, is_running
         )
 
     zero, yes = jnp.zeros((), np.int32), jnp.array(True)
@@ -129,24 +130,16 @@ def search(
         mesh = refinement.divided(mesh, jnp.ones_like(mesh.nodes[1:]), pins)
     strictness = jnp.ones_like(least)
     first = Round(
-        found, mesh, ~yes, yes, zero, strictness, first_gauge, found.is_cramped & (mesh.count <= mesh.room)
+        found, mesh, ~yes, yes, zero, strictness, first_gauge, Step.blank(guess), found.is_cramped & (mesh.count <= mesh.room)
     )
     return jax.lax.while_loop(lambda last: last.is_running, step, first).found
 
-import os
-DEBUG = os.environ.get("BVPDEBUG")
 
 def _nudged(path: Path, nudge: Array) -> Callable[[Array], Array]:
     def curve(elapsed: Array) -> Array:
         return path(elapsed) + (1 + elapsed / path.mesh.nodes[-1])[:, None] * nudge[None]
 
     return curve
-
-
-def _pieces(errors: Array, fewest: Array) -> Array:
-    """Into how many each interval should be cut."""
-    pieces = (jnp.nan_to_num(errors, nan=jnp.inf) / AIM) ** (1 / (STAGES + 1))
-    return jnp.clip(pieces, fewest, 5)
 
 
 def _survey(
@@ -192,13 +185,13 @@ def _compare(
     blank = jax.tree.map(jnp.zeros_like, smoother.rounding)
     twin_error = smoother.solve(Residual(defects, blank.gaps, blank.conditions))
 
-    def excess(row: tuple[Interval, Array]) -> Array:
-        interval, error = row
+    def excess(row: tuple[Interval, Array, Array]) -> Array:
+        interval, error, rounding = row
         shares = LOBATTO[::2]
         states = twin.within(interval, shares)
         gap = abs(path(interval.elapsed(shares)) - states).max(axis=0) + abs(error)
         allowed = gauge.allowed(abs(states).max(axis=0))
-        return (gap / (allowed + 4 * interval.jitter(states))).max()
+        return (gap / (allowed + 4 * interval.jitter(states) + 30 * abs(rounding))).max()
 
-    excesses = mesh.each(excess, (twin.intervals, twin_error.states[:-1]))
+    excesses = mesh.each(excess, (twin.intervals, twin_error.states[:-1], solved.rounding.states[:-1]))
     return twin_error, refinement.largest(mesh, excesses)

@@ -26,6 +26,16 @@ class Step(NamedTuple):
     from_state: Array
     rotation: Array  # of what is known so far, and the transition
     from_first: Array  # the first state's part in this one, given the next
+    defects: Array
+    rounding: Array  # of the defects
+
+    @staticmethod
+    def blank(path: Path) -> "Step":
+        """Room for every interval of the path."""
+        room, stages, size = path.values.rates.shape
+        rates, states = stages * size, path.values.states.shape[1]
+        shapes = (rates, rates), (rates, states), (2 * states,) * 2, (states,) * 2, (stages, size), (stages, size)
+        return Step(*(jnp.zeros((room, *x), path.direction.dtype) for x in shapes))
 
 
 class Smoother(NamedTuple):
@@ -35,7 +45,13 @@ class Smoother(NamedTuple):
     scale: Array
     steps: Step
     to_ends: Array  # from what the filter knows at the end, and the conditions
-    rounding: Residual  # the likely size of each entry's rounding error
+    end_rounding: Array  # of the conditions
+
+    @property
+    def rounding(self) -> Residual:
+        """The likely size of each entry's rounding error."""
+        gaps = jnp.finfo(self.scale.dtype).eps * abs(self.path.values.states[1:])
+        return Residual(self.steps.rounding, gaps, self.end_rounding)
 
     def solve(self, residual: Residual) -> Values:
         """The change in the path that removes this residual."""
@@ -44,8 +60,8 @@ class Smoother(NamedTuple):
         def forward(known: Array, row: tuple) -> tuple[Array, tuple[Array, Array]]:
             interval, step, defects, gap = row
             rates = times(step.from_defects, defects.ravel()).reshape(defects.shape)
-            free = interval._replace(state=gap, rates=rates)
-            offset = path.within(free._replace(state=0 * gap), END)[0] + gap
+            free = interval._replace(state=jnp.zeros_like(gap), rates=rates)
+            offset = path.within(free, END)[0] + gap
             rotated = times(step.rotation, jnp.concatenate([known, offset / scale]))
             return rotated[size:], (rotated[:size], rates)
 
@@ -65,28 +81,25 @@ class Smoother(NamedTuple):
         return Values(with_last(states, path.mesh, scale * last), rates)
 
 
-def linearise(equations: Equations, path: Path, scale: Array) -> Smoother:
+def linearise(equations: Equations, path: Path, scale: Array, into: Step | None = None) -> Smoother:
     size = len(scale)
     eye = jnp.eye(size, dtype=scale.dtype)
 
     def absorb(known: tuple[Array, Array], interval: Interval) -> tuple:
         """`known` holds the weights of the first state and of this one."""
-        from_defects, from_state, transition, rounding = _observe(
+        from_defects, from_state, transition, *seen = _observe(
             equations, path, interval
         )
         transition *= scale[None, :] / scale[:, None]
         rotation = elimination(jnp.concatenate([known[1], -transition]))
         first = times(rotation[:, :size], known[0])
-        step = Step(from_defects, from_state, rotation, first[:size])
-        return (first[size:], rotation[size:, size:]), (step, rounding)
+        step = Step(from_defects, from_state, rotation, first[:size], *seen)
+        return (first[size:], rotation[size:, size:]), step
 
-    known, (steps, defects) = path.mesh.sweep(absorb, (-eye, eye), path.intervals)
+    known, steps = path.mesh.sweep(absorb, (-eye, eye), path.intervals, into=into)
     ends = jnp.concatenate(path.ends)
     slopes = jax.jacfwd(lambda x: equations.conditions(x[:size], x[size:]))(ends)
-    eps = jnp.finfo(scale.dtype).eps
-    rounding = Residual(
-        defects, eps * abs(path.values.states[1:]), eps * times(abs(slopes), abs(ends))
-    )
+    rounding = jnp.finfo(scale.dtype).eps * times(abs(slopes), abs(ends))
     slopes *= jnp.concatenate([scale, scale])[None]
     largest = abs(slopes).max(axis=1)
     weights = jnp.concatenate([jnp.ones_like(scale), 1 / largest])
@@ -97,8 +110,9 @@ def linearise(equations: Equations, path: Path, scale: Array) -> Smoother:
 
 def _observe(
     equations: Equations, path: Path, interval: Interval
-) -> tuple[Array, Array, Array, Array]:
-    """The rates' change by defects and by the state, the transition, and f's rounding."""
+) -> tuple[Array, ...]:
+    """The rates' change by defects and by the state, the transition, the defects, and
+    their rounding error."""
     size, count = len(interval.state), interval.rates.size
 
     def states(state: Array, rates: Array) -> Array:
@@ -106,7 +120,8 @@ def _observe(
         return path.within(moved, np.r_[GAUSS, END])
 
     elapsed, stages = interval.elapsed(GAUSS), path.within(interval, GAUSS)
-    jacobians = jax.vmap(jax.jacfwd(equations.field, 1))(elapsed, stages)
+    twice = jax.jacfwd(lambda *x: (equations.field(*x),) * 2, 1, has_aux=True)
+    jacobians, wanted = jax.vmap(twice)(elapsed, stages)
     by_state, by_rates = jax.jacfwd(states, (0, 1))(
         interval.state, interval.rates.ravel()
     )
@@ -117,9 +132,8 @@ def _observe(
     transition = by_state[-1] + times(by_rates[-1], from_state)
 
     eps = jnp.finfo(stages.dtype).eps
-    field = jax.vmap(equations.field)
     earlier = elapsed - eps * (abs(equations.system.t0) + elapsed)
     # Terms that cancel inside the field show only when it is evaluated twice.
-    shaken = field(earlier, stages * (1 + eps)) - field(elapsed, stages)
+    shaken = jax.vmap(equations.field)(earlier, stages * (1 + eps)) - wanted
     terms = chained(abs(jacobians), abs(stages)) + abs(interval.rates)
-    return from_defects, from_state, transition, eps * terms + abs(shaken) / 2
+    return from_defects, from_state, transition, wanted - interval.rates, eps * terms + abs(shaken) / 2

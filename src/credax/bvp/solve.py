@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
@@ -17,9 +16,18 @@ from credax.bvp.unknown import reported
 from credax.gauss.checks import is_traced
 from credax.ode.ensemble import Ensemble
 from credax.ode.propagation import Propagation
-from credax.ode.result import checked, is_failure, raise_on_failure
+from credax.ode.result import Result, checked, is_failure, raise_on_failure
 from credax.ode.solution import Solution
 from credax.ode.uncertain import ensemble_of, gaussians, means
+
+
+class Outcome(NamedTuple):
+    ts: Array
+    moments: tuple[Any, ...]
+    unknowns: Any
+    result: Result
+    stats: dict[str, Array]
+    failed: Array
 
 
 def solve_bvp(
@@ -62,20 +70,18 @@ def solve_bvp(
         SolveError: If the solve fails. The message has the cause and the cure.
     """
     is_certain = not gaussians(args)
-    options = Options(rtol, atol, continuation, max_steps)
+    options = Options(rtol, atol, None if continuation is None else means(continuation), max_steps)
     job, posed, times = pose(f, bc, guess, ts, args if is_certain else means(args), options)
     work: BoundaryJob | Ensemble = job
     if not is_certain:
-        size = job.guess.states.shape[1]
-        posing = Partial(_with_args, posed, job)
+        posing, size = Partial(_with_args, posed, job), job.guess.states.shape[1]
         work = ensemble_of(job, posing, args, propagation, len(times), size)
-    elif not is_traced((job, times, jnp.zeros(()))):
-        # A plain call compiles the larger room only once it sees the need.
-        work = dataclasses.replace(job, rooms=job.rooms[:1])
-    times, moments, found, result, stats, is_cramped, failed = _run(work, times)
-    if is_certain and work is not job and is_cramped:
-        work = job
-        times, moments, found, result, stats, is_cramped, failed = _run(work, times)
+    if is_certain and not is_traced((job, times, jax.lax.full((), 0))):
+        work, outcome = _run_plain(job, times)
+    else:
+        outcome = _run(work, times)
+    times, moments, found, result, stats, failed = outcome
+    del stats["is_cramped"]
     nowhere = np.full((), np.nan, times.dtype)
     if throw and is_traced(failed):
         moments, found = checked((moments, found), result, nowhere)
@@ -90,9 +96,24 @@ def _with_args(posed: Posed, job: BoundaryJob, args: Any) -> BoundaryJob:
     return dataclasses.replace(posed, args=args).job(job)
 
 
+def _run_plain(job: BoundaryJob, ts: Array) -> tuple[BoundaryJob, Outcome]:
+    """A plain call compiles the larger room only once it sees the need."""
+    while True:
+        within = dataclasses.replace(job, rooms=job.rooms[:1])
+        kept, outcome = _run_keeping(within, ts)
+        if len(job.rooms) == 1 or not outcome.stats["is_cramped"]:
+            return dataclasses.replace(within, kept=kept), outcome
+        job = dataclasses.replace(job, rooms=job.rooms[1:])
+
+
 @jax.jit
-def _run(work: BoundaryJob | Ensemble, ts: Array) -> tuple[Any, ...]:
+def _run_keeping(job: BoundaryJob, ts: Array) -> tuple[Any, Outcome]:
+    job = job.with_kept()
+    return job.kept, _run(job, ts)
+
+
+@jax.jit
+def _run(work: BoundaryJob | Ensemble, ts: Array) -> Outcome:
     answer = work.answer(ts, in_order=True)
-    result, stats = answer.ending.result, dict(answer.ending.counts)
-    is_cramped = stats.pop("is_cramped")
-    return ts, answer.moments, answer.unknowns, result, stats, is_cramped, is_failure(result)
+    result, _, stats, _ = answer.ending
+    return Outcome(ts, answer.moments, answer.unknowns, result, stats, is_failure(result))

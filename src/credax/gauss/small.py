@@ -55,25 +55,29 @@ def factorise(matrix: Array, pivot: bool) -> tuple[Callable[[Array], Array], Arr
     return lambda vector: product(inverse, vector), negative
 
 
-def inverted(matrix: Array) -> tuple[Array, Array]:
+def inverted(matrix: Array, unroll: int = 1) -> tuple[Array, Array]:
     """The inverse, without pivoting, and whether the determinant is negative."""
     index = np.arange(len(matrix))
+    others = jnp.asarray(index[:, None] != index[None], matrix.dtype)
 
     def eliminate(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         work, negative = carry
-        row, column = (
-            jax.lax.dynamic_index_in_dim(work, k, axis, keepdims=False)
-            for axis in (0, 1)
-        )
-        diagonal, here = (
-            jax.lax.dynamic_index_in_dim(row, k, keepdims=False),
-            index == k,
-        )
-        row = (jnp.where(here, 1, row) / diagonal)[None, :]
-        rest = jnp.where(here[None, :], 0, work) - column[:, None] * row
-        return jnp.where(here[:, None], row, rest), negative ^ (diagonal < 0)
+        row, column, keep, here = entry(work, k), entry(work, k, 1), entry(others, k), index == k
+        diagonal = entry(row, k)
+        row, column = jnp.where(here, 1, row) / diagonal, jnp.where(here, -1, column)
+        # Masks are quicker than selections, since the compiler can vectorise them.
+        rest = work * keep[:, None] * keep[None, :]
+        return rest - column[:, None] * row[None, :], negative ^ (diagonal < 0)
 
-    return jax.lax.fori_loop(0, len(matrix), eliminate, (matrix, jnp.array(False)))
+    start = matrix, jnp.array(False)
+    return jax.lax.fori_loop(0, len(matrix), eliminate, start, unroll=unroll)
+
+
+def entry(array: Array, k: Array, axis: int = 0) -> Array:
+    """At an index that is not negative."""
+    return jax.lax.dynamic_index_in_dim(
+        array, k, axis, keepdims=False, allow_negative_indices=False
+    )
 
 
 def _pivoted(matrix: Array) -> tuple[Array, Array]:
@@ -81,7 +85,7 @@ def _pivoted(matrix: Array) -> tuple[Array, Array]:
     index = np.arange(len(matrix))
 
     def choose_row(work: Array, k: Array) -> tuple[Array, Array]:
-        column = jax.lax.dynamic_index_in_dim(work, k, 1, keepdims=False)
+        column = entry(work, k, 1)
         largest = jnp.where(abs(column) == abs(column).max(), index, len(index))
         chosen = (index == largest.min()).astype(work.dtype)
         row = jnp.sum(chosen[:, None] * work, axis=0) / jnp.sum(chosen * column)
