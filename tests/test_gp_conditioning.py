@@ -99,7 +99,7 @@ def test_the_slope_through_a_nonlinear_equation_matches_differences():
         process = bratu(heat)
         return process.mean(u**2, x=0.5) + process.log_marginal_likelihood / 1e3
 
-    difference = (spread(2.01) - spread(1.99)) / 0.02
+    difference = float(spread(2.01) - spread(1.99)) / 0.02
     assert jax.jit(jax.grad(spread))(2.0) == pytest.approx(difference, rel=1e-2)
 
 

@@ -93,7 +93,7 @@ class Sines(Basis):
 
     @staticmethod
     def line(count: int, order: int, share: Array) -> Array:
-        rate = np.pi * _numbered(count, share)
+        rate = jnp.asarray(np.pi * _numbered(count, share))
         return rate**order * jnp.sin(rate * share[None] + order * np.pi / 2)
 
 

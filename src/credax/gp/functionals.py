@@ -121,7 +121,9 @@ def as_points(points: Any, coordinates: Mapping[str, Any]) -> dict[str, Numbers]
             f"or as a dictionary or a DataFrame, not as {type(points).__name__}."
         )
     given = {**({} if points is None else dict(points.items())), **coordinates}
-    found = {str(name): as_real(x, str(name)).astype(float) for name, x in given.items()}
+    found = {
+        str(name): as_real(x, str(name)).astype(float) for name, x in given.items()
+    }
     for name, x in found.items():
         if not is_traced(x) and not np.isfinite(x).all():
             raise ValueError(f"`{name}` holds NaN or infinity. Leave those points out.")

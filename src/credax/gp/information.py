@@ -50,7 +50,7 @@ class Information(eqx.Module):
         self.is_regular = len(functional.shape) > 1 and not (
             has_gaps or shapes.get("noise_std")
         )
-        self.is_exact = (self.is_regular or self.is_law) and _is_zero(self.noise_std)
+        self.is_exact = (self.is_regular or self.is_law) and is_zero(self.noise_std)
 
 
 class Data(Information):
@@ -121,7 +121,7 @@ class Equation(Information):
         super().__init__(as_functional(functional), right, noise_std)
 
 
-def _is_zero(size: Expression | None) -> bool:
+def is_zero(size: Expression | None) -> bool:
     return isinstance(size, Constant) and not is_traced(size) and not size.value.any()
 
 

@@ -76,7 +76,7 @@ class Kernel(eqx.Module):
 
     def __mul__(self, other: Any) -> "Kernel":
         if not isinstance(other, Kernel):
-            other = SquaredExponential(std=as_size(other, "factor") ** 0.5, on=())
+            other = SquaredExponential(1, as_size(other, "factor") ** 0.5, on=())
             return KernelProduct(other, self)
         return KernelProduct(self, other)
 

@@ -2,8 +2,8 @@
 
 A law at many points is many exact zeros, whose density favours whatever makes them small. Left
 alone, that shrinks the prior until it takes the data for noise, and biases the law's own
-coefficients. So the data count in full, given the laws. For the kernels, the laws count as
-no more rows than the data have; and for their own coefficients, not at all.
+coefficients. So the data count in full, given the laws. For the kernels, the laws only break
+ties, unless the data are exact too; and for their own coefficients, they do not count at all.
 """
 
 import functools
@@ -17,13 +17,13 @@ import numpy as np
 from jax import Array
 
 from credax.gp.functionals import nodes
-from credax.gp.information import Information
+from credax.gp.information import Information, is_zero
 from credax.gp.nonlinear import Start
 from credax.gp.parameters import Parameter, Role, filled
 from credax.gp.priors import Prior
 from credax.gp.solving import Solved, linearisation, solve
 
-ROWS_OF_LAWS = 5
+ROWS_OF_LAWS = 0.5
 # Weak log-normal priors about the guesses, which matter only for a handful of rows.
 SPREADS = {Role.LENGTH: 2.0, Role.STD: 3.0, Role.NOISE: 5.0}
 
@@ -55,14 +55,16 @@ class Objective:
         laws = [x.functional for x in itertools.compress(information, self._is_law)]
         self.law_rows = sum(x.size for x in laws)
         self.count = sum(x.functional.size for x in information)
-        self.has_both = 0 < len(laws) < len(information)
+        has_both = 0 < len(laws) < len(information)
         self.is_physical = (
-            np.isin(self.names, nodes(laws, Parameter, "name")) & self.has_both
+            np.isin(self.names, nodes(laws, Parameter, "name")) & has_both
         )
+        exact = (x for x in information if not x.is_law and is_zero(x.noise_std))
+        rows = max(ROWS_OF_LAWS, sum(x.functional.size for x in exact))
+        self.weight = min(rows / self.law_rows, 1) if has_both else 1.0
         self.at: Start | None = None
         self._is_settled, self._slack = False, 0.0
         self._seen: dict[Any, Any] = {}
-        self.weigh_laws(max(ROWS_OF_LAWS, self.count - self.law_rows))
 
     def are(self, *roles: Role) -> np.ndarray:
         return np.array([role in roles for role in self._roles])
@@ -81,11 +83,6 @@ class Objective:
             self._is_settled = bool(at.is_guess)
         return bool(at.is_guess)
 
-    def weigh_laws(self, rows: int) -> None:
-        """Beside data, let the laws count as so many rows."""
-        self.weight = min(rows / self.law_rows, 1) if self.has_both else 1.0
-        self._seen = {}
-
     def loosen(self, slack: float) -> None:
         """Let the laws err by this share of their prior std."""
         self._slack, self._seen = slack, {}
@@ -103,8 +100,13 @@ class Objective:
             shares = np.where(self._is_law, self.weight, 1)
             cost = self._belief(point)[0] - shares @ logs
             is_sound = np.isfinite(cost) and not np.any(solved.flaws)
-            scale = np.sqrt(shares @ squares / max(shares @ counts, 1e-9))
-            self._seen[key] = Trial(cost if is_sound else np.inf, point, scale)
+            scale = max(
+                np.sqrt(x @ squares / max(x @ counts, 1e-9))
+                for x in (shares, self._is_law)
+            )
+            self._seen[key] = Trial(
+                float(cost) if is_sound else np.inf, point, float(scale)
+            )
         return self._seen[key]
 
     def sloped(
@@ -131,7 +133,7 @@ class Objective:
         is_size = self.are(Role.STD, Role.NOISE)
         shares = np.where(self.are(Role.NOISE), 1, self.weight)
         costs = (logs / spread) ** 2 / 2 - is_size * logs
-        return shares @ costs, shares * (logs / spread**2 - is_size) / x
+        return float(shares @ costs), shares * (logs / spread**2 - is_size) / x
 
 
 def _distinct(parameters: list[Parameter]) -> list[Parameter]:

@@ -16,7 +16,6 @@ from credax.gp.operators import (
     Partial,
     Unknown,
     as_expression,
-    same_rank,
 )
 from credax.gp.rows import Sites
 
@@ -106,9 +105,8 @@ class Independent(Prior):
                     mean = mean.slope(name)
                 values = mean.evaluate(sites.points, {})
                 # The mean need not be finite where its unknown is not asked for.
-                total += coefficient * jnp.where(
-                    *same_rank((coefficient != 0) | jnp.isfinite(values), values), 0
-                )
+                is_used = (coefficient != 0) | jnp.isfinite(values)
+                total += coefficient * jnp.where(is_used, values, 0)
         return total
 
     def completed(self, survey: "Survey") -> Prior:

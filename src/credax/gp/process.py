@@ -230,7 +230,8 @@ class GP(eqx.Module):
 
     def _with(self, model: Any, values: dict[str, Numbers], at: Start | None) -> "GP":
         closed, values = filled(model, values), self._held | values
-        solved = solve(*closed, linearisation(*closed, at), 0.0)
+        prior, given = closed
+        solved = solve(prior, given, linearisation(prior, given, at), 0.0)
         return changed(self, parameters=values, _closed=closed, _solved=solved)
 
     def _ask(self, query: Callable[..., Array], *functionals: Functional) -> Array:

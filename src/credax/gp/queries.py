@@ -95,6 +95,3 @@ def in_batches(function: Callable[[Sites], Any], sites: Sites, count: int) -> An
         lambda x: jnp.pad(x, (0, -size % batches), "edge").reshape(batches, -1), sites
     )
     return jax.tree.map(lambda x: x.ravel()[:size], jax.lax.map(function, stacked))
-
-
-_in_batches = in_batches

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from credax.gauss.checks import Numbers
 from credax.gp.functionals import Functional, Term
 from credax.gp.operators import Partial, Values, linearise, same_rank
 from credax.tracing.pytree import pytree
@@ -120,5 +121,5 @@ def count_sites(functionals: Sequence[Functional]) -> int:
     return max((place.stop for _, place in placed_terms(functionals)), default=0)
 
 
-def flat(arrays: Sequence[Array]) -> Array:
+def flat(arrays: Sequence[Numbers]) -> Array:
     return jnp.concatenate([jnp.zeros(0), *(jnp.ravel(x) for x in arrays)])

@@ -4,17 +4,16 @@ import itertools
 from collections.abc import Sequence
 
 import numpy as np
-import scipy.linalg
 import scipy.optimize
 
 from credax.fitting import newton
 from credax.fitting.posterior import Cost
+from credax.gp import caution
 from credax.gp.information import Information
 from credax.gp.kernels import SMOOTHEST
 from credax.gp.nonlinear import Start
-from credax.gp.objective import ROWS_OF_LAWS, Objective, Trial
+from credax.gp.objective import Objective, Trial
 from credax.gp.parameters import Role
-from credax.gp.posterior import Conditioned
 from credax.gp.priors import Prior
 from credax.tracing.pytree import pytree, static
 
@@ -66,15 +65,19 @@ def estimate(
         if is_settled and not abs(before - objective.trial(point).cost) > 0.5:
             break
         was_settled = is_settled
-    if objective.has_both:  # undo what shrinking is left
-        objective.weigh_laws(ROWS_OF_LAWS)
-        objective.low = np.where(objective.are(Role.STD), point, objective.low)
-        point = _improved(objective, point).point
-    point = _widened(objective, point)
+    if objective.law_rows and objective.are(Role.STD).any():
+        caution.require_resolved(objective, point)
+        point = caution.for_the_roughest(objective, point)
+        point = caution.for_weak_data(objective, point, information)
     if objective.is_physical.any():
         point, shortfall = _polished(objective, point, is_reported)
     if not is_reported.any() or shortfall == np.inf:
         return objective.named(point), objective.at, None
+    if shortfall > 1:
+        raise RuntimeError(
+            "The search for the Parameters stopped where the likelihood still rises. Give "
+            "a better `guess`, or bounds with `low` and `high`."
+        )
     objective.relinearise(point)
     cost, box = _restricted(objective, point, is_reported)
     cov, is_pressed = newton.covariance(cost, point[is_reported], box)
@@ -151,7 +154,7 @@ def _improved(objective: Objective, point: np.ndarray) -> Trial:
         value, slope = objective.sloped(whole)
         best = (value, whole) if value < best[0] else best
         slope = slope[moving] * np.where(is_log, x, typical)
-        return (value - first.cost) / unit, slope / unit
+        return float((value - first.cost) / unit), slope / unit
 
     with np.errstate(all="ignore"):
         ends = [
@@ -164,7 +167,7 @@ def _improved(objective: Objective, point: np.ndarray) -> Trial:
         np.zeros(len(start)),
         jac=True,
         method="SLSQP",
-        bounds=scipy.optimize.Bounds(*ends),
+        bounds=list(zip(*ends, strict=True)),
         options={"ftol": tolerance / unit, "maxiter": 20 + 10 * len(start)},
     )
     return min(first, objective.trial(best[1]), key=_cost)
@@ -189,29 +192,6 @@ def _restricted(
 
     ends = objective.low, objective.high, _typical(objective)
     return cost, newton.Box(*(x[some] for x in ends))
-
-
-def _widened(objective: Objective, point: np.ndarray) -> np.ndarray:
-    """With sizes that suit the roughest part of the solution, and not its average.
-
-    A corner or a jump surprises a few of a law's rows, and its error spreads everywhere.
-    Each row is scored against all the others, and the scores are weighted by themselves.
-    """
-    solved = objective.solved(point)
-    is_size = objective.are(Role.STD)
-    is_dense = isinstance(solved.posterior, Conditioned)
-    if not (is_size.any() and solved.is_sound and objective.law_rows and is_dense):
-        return point
-    root = np.asarray(solved.posterior.root)
-    first = objective.count - len(root)  # rows of a grid come before
-    inverse = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True)
-    left_out = (np.asarray(solved.scores)[first:] @ inverse) ** 2 / np.sum(
-        inverse**2, 0
-    )
-    left_out = left_out[: objective.law_rows - first]
-    factor = max(1, np.sum(left_out**2) / max(left_out.sum(), NOTHING)) ** 0.5
-    wider = point * np.where(is_size, factor, 1)
-    return wider if objective.trial(wider).cost < np.inf else point
 
 
 def _typical(objective: Objective) -> np.ndarray:

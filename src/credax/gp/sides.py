@@ -133,7 +133,7 @@ def _sides(
 
     def given(value: Any) -> Expression:
         if isinstance(value, Expression) or not callable(value):
-            if np.ndim(value):
+            if getattr(value, "ndim", 0):
                 raise TypeError(
                     "A boundary value that varies must be a function or an expression, not "
                     "an array. For values at points, use gp.Equation(u.at(...), values)."

@@ -129,11 +129,11 @@ def solve(
     flaws = jax.ops.segment_max(evidence.flaws, owner, len(sizes))
     is_curved = np.array([not each.functional.is_linear for each in information])
     flaws = jnp.where(has_converged > 0, flaws, is_curved * int(Flaw.NO_CONVERGENCE))
-    sums = (
+    logs, squares, counts = (
         jax.ops.segment_sum(x.astype(float), owner, len(sizes))
         for x in (evidence.log_densities, evidence.scores**2, evidence.is_kept)
     )
-    return Solved(prior, *sums, evidence.scores, flaws)
+    return Solved(prior, logs, squares, counts, evidence.scores, flaws)
 
 
 def require_sound(solved: Solved, information: Sequence[Information]) -> None:

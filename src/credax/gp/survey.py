@@ -37,6 +37,7 @@ class Survey:
     ) -> None:
         self._prior, self._information, self._terms = prior, information, terms
         self._names: list[str] = []
+        self.has_laws_and_data = len({each.is_law for each in information}) > 1
 
     def blanks(self, unknown: str) -> "Blanks":
         terms = [
@@ -149,6 +150,8 @@ class Blanks:
         shortest = np.clip(self._survey.spacing(self._unknown) / LENGTH, 1e-3, 0.5)
         # A longer length needs a std so large that rounding swamps the solution.
         longest = 100 ** (1 / max(1, self._order(coordinate) / 1.4))
+        if self._survey.has_laws_and_data and self._order(coordinate):
+            longest = 1.5  # or it may rule out solutions that few data fail to show
         return self._open(f"length.{coordinate}", Role.LENGTH, guess, shortest, longest)
 
     def std(self) -> Expression:
@@ -158,7 +161,9 @@ class Blanks:
         # Too small a solution would pass its source on to the law's other unknowns.
         if len(sizes) > 1 and self._survey.spacing(self._unknown):
             return self._open("std", Role.STD, 10 * guess, 1, 1e7)
-        return self._open("std", Role.STD, guess, 1e-6, 1e8)
+        # Nor may a law's zeros shrink it until the data pass for noise.
+        least = 0.1 if self._survey.has_laws_and_data else 1e-6
+        return self._open("std", Role.STD, guess, least, 1e8)
 
     def ratio(self, name: str) -> Expression:
         self._survey.require_numbers()
