@@ -92,7 +92,8 @@ def unresolved(fitted: Fitted, frame: Frame) -> np.ndarray:
         ):
             response = np.sum(whitened[:, :-1] ** 2 * is_broad) / len(residual)
             sizes.append(np.sqrt(np.mean(residual**2) / response))
-    return max(sizes) * is_broad
+    # The misfit is only what is left of it: the fit took in the rest, and misreads that.
+    return 2 * max(sizes) * is_broad
 
 
 def _is_shared(
@@ -140,17 +141,14 @@ def _search(
     best = min(tried, key=lambda fitted: fitted.cost)
     for _ in range(2):
         best = Evidence(charts, best.settings, readings, frame, FEWEST_FEATURES).best()
-    # Polynomials must earn their place, unless an unknown's level goes unmeasured.
-    seen = {
-        need.unknown
-        for r in readings
-        for need in r.sites.coefficients
-        if not need.along
-    }
-    if len(charts) == len(waves) or len(seen) < len(frame.unknowns):
+    # Polynomials must earn their place, but constants stay if a level goes unmeasured.
+    needs = (need for reading in readings for need in reading.sites.coefficients)
+    seen = {need.unknown for need in needs if not need.along}
+    count = len(waves) + (len(seen) < len(frame.unknowns))
+    if count >= len(charts):
         return best
-    start = best.settings._replace(amplitudes=best.settings.amplitudes[: len(waves)])
-    plain = Evidence(waves, start, readings, frame, FEWEST_FEATURES).best()
+    start = best.settings._replace(amplitudes=best.settings.amplitudes[:count])
+    plain = Evidence(charts[:count], start, readings, frame, FEWEST_FEATURES).best()
     return plain if plain.cost < best.cost else best
 
 

@@ -213,6 +213,8 @@ def _ends(name: str, readings: Sequence[Reading], domain: Box | None) -> np.ndar
     ends = np.array([places.min(), places.max()])
     if domain and name in domain.ranges:
         return np.sort([*ends, *domain.ranges[name]])[[0, -1]]
+    if np.ptp(ends) < 1e-14 * abs(ends).max():  # one place, but for rounding
+        return ends[[0, 0]]
     is_lone = (places[:, None] == ends).sum(0) == 1
     return ends + is_lone * [-2, 2] * np.ptp(ends) / len(places)
 

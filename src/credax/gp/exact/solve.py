@@ -107,10 +107,11 @@ def solve_exact(
         domain: A `gp.Box` around where you will predict, if that is beyond the data.
         features: How many to sample from the spectrum: by default 512 to 2048, as the
             data need. If `sparse`, the most frequencies to learn: by default 48.
-        progress: Show a progress bar. By default the sparse process does.
+        progress: Show a progress bar. By default the sparse process does, and so does
+            a fit to over 1000 values.
         time_limit: The seconds that Macaulay2 may take, where it is needed.
     """
-    given = _checked(equations, flattened(information))
+    given = _checked(flattened(information))
     features = checked_count(features, 256 if sparse else 4096)
     terms = [term for each in given for term in each.functional.terms]
     named = {need.unknown for term in terms for need in term.expression.needs}
@@ -124,7 +125,8 @@ def solve_exact(
     with eval_context():  # numbers that jit closes over are still numbers
         readings = [read(each) for each in given]
         frame, readings = framed(system, [r for r in readings if len(r.values)], box)
-        report = _reporter(sparse if progress is None else progress)
+        is_long = sparse or sum(len(r.values) for r in readings) > 1000
+        report = _reporter(is_long if progress is None else progress)
         fitted, exponents = _fit(
             system, varieties, readings, frame, sparse, features, report
         )
@@ -157,7 +159,7 @@ def _fit(
     return fit_lines(broad, readings, frame, most, lambda x: report(share + 0.65 * x))
 
 
-def _checked(equations: Any, given: list[Information]) -> list[Information]:
+def _checked(given: list[Information]) -> list[Information]:
     if not given:
         raise TypeError(
             "Give some gp.Data after the equations. For a prior alone, use gp.exact_prior."

@@ -171,9 +171,14 @@ def _settled(
                 lines, stride = trial, min(2 * stride, 1)
                 break
             stride /= 8
-    is_used = np.bincount(lines.columns, solved(lines).ridge.weights ** 2) > 0.1
-    lines = lines.chosen(is_used | ~is_used.any())
-    return lines, solved(lines).weights
+    while True:
+        now, columns = solved(lines), lines.columns
+        squared_scores = now.ridge.weights**2 / (1 - now.ridge.shares[1]).clip(1e-12)
+        support = np.bincount(columns, squared_scores - 1)
+        # The best of so many candidates fits noise this well.
+        if len(support) == 1 or support.min() > 2 * np.log(CANDIDATES):
+            return lines, now.weights
+        lines = lines.chosen(np.arange(len(support)) != support.argmin())
 
 
 def _moved(

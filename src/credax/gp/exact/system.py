@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import operator
 from collections.abc import Iterable, Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -86,13 +85,14 @@ def as_system(
 
 def _symbol(equation: Any) -> dict[Partial, complex]:
     if isinstance(equation, sympy.Eq):
-        equation = operator.sub(*equation.args)
+        sides: Any = equation.args
+        equation = sides[0] - sides[1]
     if isinstance(equation, sympy.Expr):
         return _sympy_symbol(equation)
     if not isinstance(equation, Expression):
         raise TypeError(
             "`equations` must be an expression that is to be zero, such as "
-            f"`u.d(t) - u.d(x, 2)`, or a list of them, not {equation!r}."
+            f"`u.d(t) - u.d(x, 2)`, or a list of them, not {type(equation).__name__}."
         )
     try:
         symbol = equation.symbol()

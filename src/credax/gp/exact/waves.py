@@ -51,6 +51,8 @@ class Waves:
 
     def features(self, frame: Frame, sites: Sites, xp: Any = np) -> Numbers:
         """A row for each site, and two columns for each wave. `xp` is NumPy or JAX's."""
+        if not sites.coefficients:
+            return xp.zeros((sites.size, 2 * len(self.shifts)))
         z = xp.stack([sites.points[name] for name in frame.coordinates], 1)
         z, ones = (z - frame.centre[None]) / frame.lengths[None], xp.ones(len(z))
         terms = [
