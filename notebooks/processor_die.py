@@ -106,8 +106,8 @@ print(f"The worst imbalance is {abs(samples[0] - samples[1]).max():.1g} W/mm²."
 # %% [markdown]
 # ## The whole die
 #
-# In two dimensions the calls are the same. Here the kernel is left open, so its
-# smoothness, lengths and size are fitted.
+# In two dimensions the calls are the same. With `gp.GP(u)` alone, the kernel would be
+# fitted, which takes some seconds more.
 
 # %%
 die = gp.Box(x=(0, width), y=(0, height))
@@ -115,13 +115,13 @@ flux = -power / (width * height + 2 * (width + height) * thickness)
 source = (power * along_x * along_y + flux) / thickness
 readings = [[59.6, 61.03], [60.1, 60.36], [58.5, 59.22]]
 
-plane = gp.GP(u).condition(
+kernel = gp.Matern(3.5, length={"x": width / 2, "y": height / 2}, std=3)
+plane = gp.GP(u, kernel, mean=59).condition(
     gp.Equation(-conductivity * gp.laplace(u, x, y), source, die, points=15),
     gp.boundary(u, die, cx.Flux(flux), conductivity=conductivity, points=8),
     gp.Data(u.at(gp.grid(x=cores_x, y=cores_y)), readings, noise_std=0.5),
 )
 plane.plot(u, die)
-print(plane)
 
 # %% [markdown]
 # The spread is nearly all in the level, which the six sensors fix to 0.5 / √6. Differences
@@ -129,6 +129,6 @@ print(plane)
 
 # %%
 rise = u.at(x=cores_x[0], y=cores_y[0]) - u.at(x=width, y=0)
-print(f"The first core is at {plane.mean(u, x=cores_x[0], y=cores_y[0]):.2f} °C,")
-print(f"and {plane.mean(rise):.4f} ± {plane.std(rise):.4f} above the far corner.")
+print(f"The first core is {plane.mean(rise):.3f} ± {plane.std(rise):.3f} °C")
+print("warmer than the far corner.")
 plt.show()
