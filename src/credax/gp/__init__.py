@@ -17,6 +17,8 @@ from credax.gp.parameters import Parameter
 from credax.gp.priors import Prior
 from credax.gp.process import GP
 from credax.gp.sides import boundary
+from credax.gp.snapshots import identify
+from credax.gp.stepping import evolve
 
 if TYPE_CHECKING:
     from credax.gp.exact import (
@@ -52,10 +54,12 @@ __all__ = [
     "apply",
     "boundary",
     "coordinates",
+    "evolve",
     "exact_prior",
     "fidelities",
     "general_solution",
     "grid",
+    "identify",
     "integral",
     "laplace",
     "maximise",
