@@ -20,7 +20,7 @@ from jax.scipy.linalg import solve_triangular
 from credax.gp.information import Information
 from credax.gp.kernels import Along, Kernel
 from credax.gp.operators import Partial
-from credax.gp.posterior import Evidence, flaws_of, prior_std, targets
+from credax.gp.posterior import Evidence, Updated, flaws_of, prior_std, targets
 from credax.gp.priors import Independent, Prior
 from credax.gp.rows import Rows, Sites
 from credax.tracing.pytree import pytree
@@ -81,10 +81,10 @@ class Axis:
         return self.turn.T @ solve_triangular(self.root, columns, lower=True)
 
 
-class OnGrid(Prior):
+class OnGrid(Updated):
     """`base`, given rows on a grid."""
 
-    base: Independent
+    base: Independent  # pyright: ignore[reportIncompatibleVariableOverride]
     symbol: dict[Partial, Array]
     axes: list[Axis]
     stds: Array  # of the rows in the axes' bases, where they are independent
@@ -92,20 +92,8 @@ class OnGrid(Prior):
     scores: Array
     names: Along = eqx.field(static=True)
 
-    @property
-    def origin(self) -> Prior:
-        return self.base
-
     def mean(self, sites: Sites) -> Array:
         return self.base.mean(sites) + self._shift(sites, self.scores)
-
-    def covariance(self, left: Sites, right: Sites) -> Array:
-        first = self._whitened(left)
-        second = first if right is left else self._whitened(right)
-        return self.base.covariance(left, right) - first.T @ second
-
-    def variance(self, sites: Sites) -> Array:
-        return self.base.variance(sites) - jnp.sum(self._whitened(sites) ** 2, axis=0)
 
     def times(self, left: Sites, right: Sites, vector: Array) -> Array:
         explained = self._shift(left, self._whitened(right) @ vector)

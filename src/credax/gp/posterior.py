@@ -43,10 +43,31 @@ class Evidence:
         return jnp.where(self.is_kept, each, 0)
 
 
-class Conditioned(Prior):
-    """`base`, given rows whose covariance with their noise is `root @ root.T`."""
+class Updated(Prior):
+    """`base`, less the covariance that some rows explain."""
 
     base: Prior
+
+    def covariance(self, left: Sites, right: Sites) -> Array:
+        first = self._whitened(left)
+        second = first if right is left else self._whitened(right)
+        return self.base.covariance(left, right) - first.T @ second
+
+    def variance(self, sites: Sites) -> Array:
+        return self.base.variance(sites) - jnp.sum(self._whitened(sites) ** 2, axis=0)
+
+    @property
+    def origin(self) -> Prior:
+        return self.base.origin
+
+    def _whitened(self, sites: Sites) -> Array:
+        """The covariance of the rows' scores with the sites."""
+        raise NotImplementedError
+
+
+class Conditioned(Updated):
+    """`base`, given rows whose covariance with their noise is `root @ root.T`."""
+
     rows: Rows
     root: Array
     is_kept: Array
@@ -56,14 +77,6 @@ class Conditioned(Prior):
     def mean(self, sites: Sites) -> Array:
         shift = self.base.times(sites, self.rows.sites, self.weights)
         return self.base.mean(sites) + shift
-
-    def covariance(self, left: Sites, right: Sites) -> Array:
-        first = self._whitened(left)
-        second = first if right is left else self._whitened(right)
-        return self.base.covariance(left, right) - first.T @ second
-
-    def variance(self, sites: Sites) -> Array:
-        return self.base.variance(sites) - jnp.sum(self._whitened(sites) ** 2, axis=0)
 
     def draws(self, key: Array, count: int, sites: Sites) -> Array | None:
         """By Matheron's rule: each prior path is corrected for its own noisy rows."""
@@ -76,10 +89,6 @@ class Conditioned(Prior):
         return here - self._whitened(sites).T @ solve_triangular(
             self.root, seen, lower=True
         )
-
-    @property
-    def origin(self) -> Prior:
-        return self.base.origin
 
     def _whitened(self, sites: Sites) -> Array:
         cross = self.rows.summed(self.base.covariance(self.rows.sites, sites))

@@ -73,7 +73,7 @@ def require_size(prior: Prior, information: Sequence[Information]) -> None:
             f"The information is at {count} points, and a dense solve is limited to "
             f"{MOST_SITES}. Use fewer `points`, or step through time with cx.solve. Data "
             "with no gaps, or an equation like that of heat, can go far beyond on a "
-            "gp.grid. For scattered data, use mini-batches."
+            "gp.grid. For scattered or gappy data, use gp.minibatch(data)."
         )
     require_memory(
         on_grid * information[0].functional.size * (count + 8),
