@@ -5,10 +5,9 @@ inducing points. Here each batch adds to its precision, so their order does not 
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 
@@ -16,6 +15,7 @@ from credax.gauss.checks import is_traced
 from credax.gp.inducing import Summarised, chosen, moments
 from credax.gp.information import Data
 from credax.gp.kernels import Kernel, changed
+from credax.gp.misfit import Misfit, misfit
 from credax.gp.operators import Constant, Unknown
 from credax.gp.parameters import Parameter, Role, filled, number
 from credax.gp.pool import (
@@ -24,6 +24,7 @@ from credax.gp.pool import (
     VALUE,
     VARIANCE,
     batches,
+    loneliest,
     pilot,
     pooled,
     scatter,
@@ -121,11 +122,11 @@ def _summary(
     """`scale` turns the tables' variances into those of the noise."""
     size = min(len(pool), max(CANDIDATES, 2 ** int(np.log2(4 * most))))
     cells = pool.reshape(size, -1, pool.shape[1])
-    sample = cells[
-        np.arange(size), np.random.default_rng(0).integers(0, cells.shape[1], size)
-    ]
+    picks = np.random.default_rng(0).integers(0, cells.shape[1], size)
+    sample = cells[np.arange(size), picks]
     noise = max(scale * np.median(pool[:, VARIANCE]), 1e-300)
-    points, root = chosen(prior, sample, sites, min(most, size), count / noise)
+    candidates = np.concatenate([sample, pool[loneliest(pool, BATCH)]])
+    points, root = chosen(prior, candidates, sites, min(most, size), count / noise)
     kept = jax.device_put(sites(points))
     own, floor = np.sum(root**2, 1), 1e-12 * root[0, 0] ** 2
 
@@ -155,37 +156,25 @@ def _summary(
         pull += white @ (weight * residual)
         total += weight @ weight
 
-    def belief(missed: float) -> Summarised:
-        share = 1 / (1 + missed * total / len(root))  # as for the load
+    def belief(share: float, missed: Misfit | None) -> Summarised:
         inner = np.linalg.cholesky(np.eye(len(root)) + share * precision)
         weights = scipy.linalg.cho_solve((inner, True), share * pull)
         weights = scipy.linalg.solve_triangular(root, weights, lower=True, trans=1)
-        arrays = map(jnp.asarray, (root, inner, weights, np.float64(missed)))
-        return Summarised(prior, kept, *arrays)
+        return Summarised(prior, kept, *jax.device_put((root, inner, weights)), missed)
 
-    return belief(_missed(belief(0.0), sites, pool, sample))
-
-
-def _missed(
-    summary: Summarised,
-    sites: Callable[[np.ndarray], Sites],
-    pool: np.ndarray,
-    sample: np.ndarray,
-) -> float:
-    """The mean square error beyond that which is claimed.
-
-    Noise is independent, so the products of neighbours' residuals show the error alone.
-    """
-    means = [_mean(summary, sites(x)) for x in np.split(pool, len(pool) // BATCH)]
-    residuals, found = pool[:, VALUE] - np.concatenate(means), [0.0]
-    claimed = float(np.mean(_variance(summary, sites(sample[:: len(sample) // BATCH]))))
-    for size in (2, 8, 32, 128):
-        cells = residuals.reshape(-1, size)
-        products = (cells.sum(1) ** 2 - np.sum(cells**2, 1)) / (size * (size - 1))
-        chance = residuals.var() * np.sqrt(2 / (len(pool) * (size - 1)))
-        if products.mean() - claimed > 3 * chance:
-            found.append(products.mean() - claimed)
-    return max(found)
+    first = belief(1.0, None)
+    means = [_mean(first, sites(x)) for x in np.split(pool, len(pool) // BATCH)]
+    claimed = [_variance(first, sites(x)) for x in np.split(sample, size // BATCH)]
+    freedom = len(root) - np.sum(np.linalg.inv(first.precision_root) ** 2)
+    missed = misfit(
+        cast(Any, sites(pool).points),
+        pool[:, VALUE] - np.concatenate(means),
+        np.concatenate(claimed),
+        freedom / count,
+    )
+    # Neighbours share what is missed too, so it adds to the load.
+    usual = float(np.median(missed.variances))
+    return belief(1 / (1 + usual * total / len(root)), missed)
 
 
 _mean, _variance = jax.jit(Summarised.mean), jax.jit(Summarised.variance)

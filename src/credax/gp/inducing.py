@@ -10,6 +10,7 @@ from jax import Array
 from jax.scipy.linalg import solve_triangular
 
 from credax.gp.functionals import Term
+from credax.gp.misfit import MOST_REGIONS, Misfit
 from credax.gp.priors import Prior
 from credax.gp.queries import in_batches
 from credax.gp.rows import Sites
@@ -26,7 +27,7 @@ class Summarised(Prior):
     root: Array  # of the prior covariance at the sites
     precision_root: Array  # of the whitened values
     weights: Array  # of the sites' covariances, in the mean
-    missed: Array  # the variance of detail that the data show and the kernel does not
+    missed: Misfit | None  # counts as independent from point to point
 
     def mean(self, sites: Sites) -> Array:
         def of_batch(x: Sites) -> Array:
@@ -36,20 +37,19 @@ class Summarised(Prior):
 
     def covariance(self, left: Sites, right: Sites) -> Array:
         (a, c), (b, d) = self._whitened(left), self._whitened(right)
-        each = (
-            left.points[x][:, None] == right.points[x][None] for x in self.sites.points
-        )
-        white = jnp.outer(self._values(left), self._values(right))
-        white *= self.missed * functools.reduce(jnp.logical_and, each)
+        names = self.sites.points
+        each = (left.points[x][:, None] == right.points[x][None] for x in names)
+        white = jnp.outer(self._missed(left) * self._values(left), self._values(right))
+        white *= functools.reduce(jnp.logical_and, each)
         return self.base.covariance(left, right) - a.T @ b + c.T @ d + white
 
     def variance(self, sites: Sites) -> Array:
         def of_batch(x: Sites) -> Array:
             known, doubt = (jnp.sum(part**2, 0) for part in self._whitened(x))
-            return jnp.maximum(self.base.variance(x) - known, 0) + doubt
+            white = self._missed(x) * self._values(x) ** 2
+            return jnp.maximum(self.base.variance(x) - known, 0) + doubt + white
 
-        white = self.missed * self._values(sites) ** 2
-        return in_batches(of_batch, sites, self.sites.size) + white
+        return in_batches(of_batch, sites, self.sites.size + MOST_REGIONS)
 
     def check(self, term: Term) -> None:
         self.base.check(term)
@@ -62,6 +62,9 @@ class Summarised(Prior):
         cross = self.base.covariance(self.sites, sites)
         features = solve_triangular(self.root, cross, lower=True)
         return features, solve_triangular(self.precision_root, features, lower=True)
+
+    def _missed(self, sites: Sites) -> Array:
+        return self.missed.at(sites.points) if self.missed else jnp.zeros(sites.size)
 
     def _values(self, sites: Sites) -> Array:
         (value,) = self.sites.coefficients

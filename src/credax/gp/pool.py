@@ -9,8 +9,8 @@ from credax.gp.information import Data
 # The columns of a table. The coordinates come first.
 POINT, VALUE, VARIANCE = slice(-2), -2, -1
 MOST_ROWS, CHUNK = 2**17, 2**15
-# The pilot has a row from each of so many cells, and as many rows again in clusters.
-CELLS, CLUSTER = 256, 16
+# The pilot has a row from each of so many cells, as many in clusters, and some lonely ones.
+CELLS, CLUSTER, LONELY = 256, 16, 32
 
 
 def batches(data: Data, noise: np.ndarray, size: int) -> Iterator[np.ndarray]:
@@ -48,24 +48,36 @@ def pilot(pool: np.ndarray) -> np.ndarray:
 
     Where the field allows it, a row is the mean of a cell, which shows what noise hides.
     """
-    random, widest, rows = np.random.default_rng(0), _widest_flat_cell(pool), []
-    cells = pool.reshape(CELLS, -1, pool.shape[1])
+    random, widest, runs = np.random.default_rng(0), _widest_flat_cell(pool), []
+    cells, noise = np.arange(len(pool)).reshape(CELLS, -1), scatter(pool, 2)
     count = min(CLUSTER, cells.shape[1])
     powers = np.linspace(0, np.log2(cells.shape[1] / count), CELLS // count)
     strides = dict(zip(random.permutation(CELLS), 2 ** powers.round(), strict=False))
-
-    def some_run(table: np.ndarray, size: int) -> np.ndarray:
-        return random.choice(table.reshape(-1, size, table.shape[1]))
-
     for index, cell in enumerate(cells):
         parts = [cell]
         if index in strides:
-            parts = np.split(some_run(cell, count * int(strides[index])), count)
+            cluster = random.choice(cell.reshape(-1, count * int(strides[index])))
+            parts = np.split(cluster, count)
         for part in parts:
-            run = some_run(part, min(widest, len(part)))
-            rows.append(run.mean(0))
-            rows[-1][VARIANCE] /= len(run)
-    return np.array(rows)
+            run = random.choice(part.reshape(-1, min(widest, len(part))))
+            is_flat = pool[run, VALUE].var() < noise * (1.5 + 8 / len(run) ** 0.5)
+            runs.append(run if is_flat else run[:1])
+    lonely = loneliest(pool, len(pool))
+    runs += list(lonely[~np.isin(lonely, np.concatenate(runs))][:LONELY, None])
+    rows = np.array([pool[run].mean(0) for run in runs])
+    rows[:, VARIANCE] /= list(map(len, runs))
+    # An exact value that is repeated says nothing more, but would shrink the fitted prior.
+    return rows if rows[:, VARIANCE].any() else np.unique(rows, axis=0)
+
+
+def loneliest(pool: np.ndarray, count: int) -> np.ndarray:
+    """The indices of rows far from their neighbours, which an even sample would miss."""
+    points = pool[:, POINT]
+    gaps = (points[::2] - points[1::2]) / np.maximum(np.ptp(points, axis=0), 1e-300)
+    distances = np.repeat(np.linalg.norm(gaps, axis=1).round(9), 2)
+    # On a grid they all tie, and then any will do so long as they are spread out.
+    order = np.random.default_rng(0).permutation(len(pool))
+    return order[np.argsort(-distances[order], kind="stable")[:count]]
 
 
 def scatter(pool: np.ndarray, size: int) -> float:
