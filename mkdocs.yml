@@ -12,6 +12,7 @@ nav:
   - Choosing a method: methods.md
   - Moving from SciPy and Diffrax: migrating.md
   - The method: method.md
+  - Boundary value problems: bvp.md
   - PDEs: pde.md
   - The method for PDEs: pde-method.md
   - Inference: inference.md
@@ -23,6 +24,7 @@ nav:
       - notebooks/doses.py
       - notebooks/orbit.py
       - notebooks/runge_kutta.py
+      - notebooks/tractography.py
       - notebooks/pde_gallery.py
       - notebooks/heat_inference.py
       - notebooks/predator_prey.py

@@ -58,7 +58,9 @@ def troesch(xs, mu):
         angle = mpmath.atan(2 * mpmath.sinh(mu / 2) / slope)
         return mpmath.ellipf(angle, 1 - slope**2 / 4) - mu
 
-    slope = mpmath.findroot(miss, (4 * np.exp(-mu), 12 * np.exp(-mu)), solver="anderson")
+    slope = mpmath.findroot(
+        miss, (4 * np.exp(-mu), 12 * np.exp(-mu)), solver="anderson"
+    )
     halves = np.array([float(mpmath.re(slope / 2 * turn(x, slope))) for x in xs])
     return np.c_[2 / mu * np.arcsinh(halves), np.hypot(float(slope), 2 * halves)]
 
@@ -87,12 +89,16 @@ PROBLEMS = [
         "no. 6",
         EPS,
         (-1, 1),
-        lambda xp, x, y, v, e: -x * (v + PI * xp.sin(PI * x)) / e - PI**2 * xp.cos(PI * x),
+        lambda xp, x, y, v, e: (
+            -x * (v + PI * xp.sin(PI * x)) / e - PI**2 * xp.cos(PI * x)
+        ),
         lambda x, y, v, e: (0, -x / e),
         lambda xp, e: (-2, 0),
         closed_form(
-            lambda x, e: jnp.cos(PI * x)
-            + jax.lax.erf(x / (2 * e) ** 0.5) / jax.lax.erf((2 * e) ** -0.5)
+            lambda x, e: (
+                jnp.cos(PI * x)
+                + jax.lax.erf(x / (2 * e) ** 0.5) / jax.lax.erf((2 * e) ** -0.5)
+            )
         ),
     ),
     Problem(

@@ -30,4 +30,6 @@ def measure_tract(targets, _):
         ours.append(distance(np.asarray(names["tract"](field, start, end).mean)))
         theirs.append(distance(names["voxel_path"](field.mean, start, end)[0]))
     targets.add("Tract's distance from the exact one, in voxels", np.mean(ours))
-    targets.add("The same, over Dijkstra's", np.mean(ours) / np.mean(theirs), at_most=0.5)
+    targets.add(
+        "The same, over Dijkstra's", np.mean(ours) / np.mean(theirs), at_most=0.5
+    )

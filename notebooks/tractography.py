@@ -25,7 +25,9 @@ jax.config.update("jax_enable_x64", True)
 key, rng = jax.random.key(0), np.random.default_rng(0)
 
 image, b_values, b_vectors = get_fnames(name="small_64D")
-gradients = gradient_table(np.loadtxt(b_values), bvecs=np.nan_to_num(np.loadtxt(b_vectors)))
+gradients = gradient_table(
+    np.loadtxt(b_values), bvecs=np.nan_to_num(np.loadtxt(b_vectors))
+)
 model = TensorModel(gradients)
 
 # %% [markdown]
@@ -65,7 +67,9 @@ def metric(x, field):
 
 def tract(field, start, end):
     rule = cx.Samples(24, key)
-    return cx.geodesic(metric, start, end, field, propagation=rule, rtol=1e-3, max_steps=40)
+    return cx.geodesic(
+        metric, start, end, field, propagation=rule, rtol=1e-3, max_steps=40
+    )
 
 
 # %% [markdown]
@@ -81,7 +85,9 @@ def voxel_path(field, start, end):
     matrices = np.asarray(jax.jit(jax.vmap(metric, (0, None)))(1.0 * voxels, field))
     edges = []
     for step in itertools.product([-1, 0, 1], repeat=3):
-        here = np.flatnonzero(((voxels + step >= 0) & (voxels + step < shape)).all(axis=1))
+        here = np.flatnonzero(
+            ((voxels + step >= 0) & (voxels + step < shape)).all(axis=1)
+        )
         there = np.ravel_multi_index((voxels[here] + step).T, shape)
         lengths = np.sqrt(matrices @ step @ step)
         edges.append(((lengths[here] + lengths[there]) / 2, here, there))

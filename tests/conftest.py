@@ -1,3 +1,5 @@
+import os
+
 import jax
 import matplotlib
 import matplotlib.pyplot as plt
@@ -9,6 +11,8 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 # The problems are so small that compiling is nearly all of their time. The
 # notebooks run with every optimisation.
 jax.config.update("jax_disable_most_optimizations", True)
+if jax.__version_info__ < (0, 11):  # where the older code generator takes half as long
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 matplotlib.use("Agg")
 
 # No deadline, since an example may have to compile.

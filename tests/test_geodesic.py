@@ -56,8 +56,12 @@ def test_the_metrics_uncertainty_reaches_the_paths_and_the_length():
         (lengths, path.length.mean, path.length.std),
     ):
         assert mean == pytest.approx(weights @ exact, rel=1e-5)
-        assert std == pytest.approx(np.sqrt(np.cov(exact, aweights=weights, ddof=0)), rel=1e-3)
-    assert path.sample(KEY, 400)[:, 50, 1].std() == pytest.approx(float(path.std[50, 1]), rel=0.15)
+        assert std == pytest.approx(
+            np.sqrt(np.cov(exact, aweights=weights, ddof=0)), rel=1e-3
+        )
+    assert path.sample(KEY, 400)[:, 50, 1].std() == pytest.approx(
+        float(path.std[50, 1]), rel=0.15
+    )
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ LARGEST_SMALL = 24
 
 def times(matrix: Array | np.ndarray, other: Array) -> Array:
     if max(*matrix.shape, *other.shape) > LARGEST_SMALL:
-        return matrix @ other
+        return jnp.matmul(matrix, other)
     if other.ndim == 1 or len(other) <= 6:
         return small.product(matrix, other)
     return jnp.sum(matrix[:, :, None] * other[None], axis=1)

@@ -4,11 +4,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from credax.bvp.collocation import LOBATTO, Interval
+from credax.bvp.collocation import GAUSS, Interval
 from credax.bvp.equations import Equations, Residual
-from credax.bvp.refinement import defects_between
 from credax.bvp.search import Found
 from credax.bvp.smoother import linearise
+from credax.bvp.survey import defects_between
 from credax.gauss.small import norm
 
 # The twin is about a hundred times closer, so its gap is the error. The bars are wider.
@@ -25,8 +25,8 @@ def error_std(found: Found, elapsed: Array, mean: Array) -> Array:
     path, twin = found.path, found.twin
 
     def extremes(interval: Interval) -> tuple[Array, Array]:
-        states = path.within(interval, LOBATTO[1:-1])
-        gaps = states - twin(interval.elapsed(LOBATTO[1:-1]))
+        states = path.within(interval, GAUSS)
+        gaps = states - twin(interval.elapsed(GAUSS))
         rounding = jnp.finfo(mean.dtype).eps * abs(states).max(axis=0)
         return abs(gaps).max(axis=0), rounding + interval.jitter(states) / 4
 

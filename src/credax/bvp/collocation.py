@@ -17,11 +17,10 @@ from credax.bvp.algebra import times
 # With an even number, no real rate of growth makes an interval's equations singular.
 STAGES = 6
 GAUSS = (legendre.leggauss(STAGES)[0] + 1) / 2
-# Lobatto's points include both ends. Their weights are exact to a higher degree.
-_LAST = legendre.Legendre.basis(STAGES + 1)
-_ROOTS = np.r_[-1, np.sort(np.real(_LAST.deriv().roots())), 1]
-LOBATTO = (_ROOTS + 1) / 2
-LOBATTO_WEIGHTS = 1 / ((STAGES + 1) * (STAGES + 2) * _LAST(_ROOTS) ** 2)
+# Between them, where the defect is largest, and at both ends.
+LOBATTO = np.r_[
+    0, (np.sort(legendre.legroots(legendre.legder([0] * STAGES + [1])).real) + 1) / 2, 1
+]
 # A polynomial is fixed by its values here.
 KNOTS = (1 - np.cos(np.pi * np.arange(STAGES + 1) / STAGES)) / 2
 
@@ -51,7 +50,9 @@ class Interval(NamedTuple):
         changes = [step * times(_weights(shares, 1, dtype), self.rates)]
         size = self.rates.shape[1]
         if order == 2:
-            drift = jnp.asarray(shares, dtype)[:, None] * self.state[None, size:][:, :size]
+            drift = (
+                jnp.asarray(shares, dtype)[:, None] * self.state[None, size:][:, :size]
+            )
             bend = times(_weights(shares, 2, dtype), self.rates)
             changes.insert(0, step * (drift + step * bend))
         constant = jnp.zeros((len(shares), len(self.state) - order * size), dtype)

@@ -32,7 +32,7 @@ class Stage(NamedTuple):
     guess: Path
     share: Array  # of the way, to try next
     reached: Array  # negative until a stage is solved
-    count: Array
+    tries: Array
     is_running: Array
 
 
@@ -60,16 +60,20 @@ def continued(
         if not is_fallback:
             # A long stride may land on another branch.
             change = jnp.where(is_fresh, 0, _change(last.guess, found))
-            is_solved &= (change <= LARGEST_CHANGE) | (share - last.reached <= SURE_STRIDE)
+            is_solved &= (change <= LARGEST_CHANGE) | (
+                share - last.reached <= SURE_STRIDE
+            )
         is_retry = is_fresh & (share == 1) & (found.result == Result.no_convergence)
         is_last = is_fresh | found.is_cramped
         is_over = jnp.where(is_solved, share == 1, is_last & ~is_retry)
 
         is_easy = found.iterations <= 3 * found.meshes
-        growth = jnp.where(is_solved, jnp.where(is_easy & (change < LARGEST_CHANGE / 2), 2, 1), 0.25)
+        growth = jnp.where(
+            is_solved, jnp.where(is_easy & (change < LARGEST_CHANGE / 2), 2, 1), 0.25
+        )
         stride = jnp.where(is_fresh, FIRST_STRIDE, (share - last.reached) * growth)
         reached = jnp.where(is_solved, share, last.reached)
-        is_stuck = (stride < SHORTEST_STRIDE) | (last.count >= MOST_STAGES)
+        is_stuck = (stride < SHORTEST_STRIDE) | (last.tries >= MOST_STAGES)
         is_stalled = is_stuck & ~is_over
         if is_fallback:
             is_stalled |= is_over & is_fresh & (share < 1)
@@ -84,12 +88,14 @@ def continued(
             choose(is_solved, found.path, last.guess),
             jnp.where(is_retry, 0, jnp.minimum(reached + stride, 1)),
             reached,
-            last.count + 1,
+            last.tries + 1,
             ~is_over & ~is_stalled,
         )
 
     one, zero = jnp.ones_like(guess.direction), jnp.zeros((), np.int32)
-    first = Stage(Found.of(guess), guess, is_fallback * one, -one, zero, jnp.array(True))
+    first = Stage(
+        Found.of(guess), guess, is_fallback * one, -one, zero, jnp.array(True)
+    )
     last = jax.lax.while_loop(lambda last: last.is_running, step, first)
     return last.found, jnp.maximum(last.reached, 0)
 
@@ -114,7 +120,9 @@ def weakened(equations: Equations, guess: Path) -> Callable[[Array], Equations]:
     # Equations that only name a derivative, as y' = v does, keep their strength.
     rates = equations.field(equations.system.span / 3, state)
     is_name = (rates[:, None] == state[None, :]).any(axis=1)
-    weakest = jnp.where(is_name, 1, jnp.finfo(first.dtype).eps ** 0.375).astype(first.dtype)
+    weakest = jnp.where(is_name, 1, jnp.finfo(first.dtype).eps ** 0.375).astype(
+        first.dtype
+    )
     return lambda share: dataclasses.replace(equations, strength=weakest ** (1 - share))
 
 

@@ -45,12 +45,17 @@ class Equations:
         wanted = jax.vmap(self.field)(
             interval.elapsed(shares), path.within(interval, shares)
         )
-        return wanted - (interval.rates if shares is GAUSS else interval.rates_at(shares))
+        return wanted - (
+            interval.rates if shares is GAUSS else interval.rates_at(shares)
+        )
 
     def residual(self, path: Path, defects: Array | None = None) -> Residual:
         """`defects` may be known already."""
-        if defects is None:
-            defects = path.mesh.each(lambda x: self.defects(path, x, GAUSS), path.intervals)
+        found: Any = defects
+        if found is None:
+            found = path.mesh.each(
+                lambda x: self.defects(path, x, GAUSS), path.intervals
+            )
         rows = path.intervals, path.values.states[1:]
         gaps = path.mesh.each(lambda row: path.within(row[0], END)[0] - row[1], rows)
-        return Residual(defects, gaps, self.conditions(*path.ends))
+        return Residual(found, gaps, self.conditions(*path.ends))

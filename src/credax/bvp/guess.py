@@ -24,7 +24,7 @@ class Table(NamedTuple):
     ts: Numbers
     states: Numbers  # a row for each time, or one for all
 
-    def first_nodes(self, equations: Equations) -> Array:
+    def first_nodes(self, equations: Equations, most: int) -> Array:
         """Closer where the times are, and where the guess changes."""
         elapsed = equations.system.elapsed(self.ts)
         steps = jnp.diff(elapsed)
@@ -36,7 +36,9 @@ class Table(NamedTuple):
             count = int(np.clip(len(self.ts) // 4, FEWEST, MOST))
         measure = sum(_shares(jnp.where(steps > 0, x, 0)) for x in weights)
         measure = jnp.pad(jnp.cumsum(measure), (1, 0))
-        levels = jnp.linspace(0, measure[-1], count + 1, dtype=measure.dtype)[1:-1]
+        levels = jnp.linspace(
+            0, measure[-1], min(count, most) + 1, dtype=measure.dtype
+        )[1:-1]
         inner = jnp.interp(levels, measure, elapsed)
         return jnp.concatenate([elapsed[:1], inner, elapsed[-1:]])
 
@@ -48,11 +50,15 @@ class Table(NamedTuple):
             if len(self.states) == 1:
                 return jnp.tile(self.states, (len(elapsed), 1))
             k, share = jax.vmap(known.locate)(elapsed)
-            return self.states[k] + share[:, None] * (self.states[k + 1] - self.states[k])
+            return self.states[k] + share[:, None] * (
+                self.states[k + 1] - self.states[k]
+            )
 
         padded = jnp.pad(nodes, (0, room + 1 - len(nodes)), constant_values=system.span)
         mesh = Mesh(padded, count, False)
-        return path_through(curve, mesh, system.direction, equations.order, equations.size)
+        return path_through(
+            curve, mesh, system.direction, equations.order, equations.size
+        )
 
 
 def readings(guess: Any, ts: Numbers) -> Iterator[tuple[PyTree, Table]]:
@@ -79,7 +85,9 @@ def readings(guess: Any, ts: Numbers) -> Iterator[tuple[PyTree, Table]]:
     if any(map(is_timed, jax.tree.leaves(whole))):
         xp = jnp if is_traced(whole) else np
         state = jax.tree.map(lambda x: x[0] if is_timed(x) else x, whole)
-        rows = jax.tree.map(lambda x, y: xp.broadcast_to(x, (count, *y.shape)), whole, state)
+        rows = jax.tree.map(
+            lambda x, y: xp.broadcast_to(x, (count, *y.shape)), whole, state
+        )
         yield state, Table(ts, Layout.of(state).flatten(rows, count))
     yield whole, Table(ts, Layout.of(whole).flatten(whole)[None])
 

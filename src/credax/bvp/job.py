@@ -16,7 +16,7 @@ from credax.bvp.continuation import continued, weakened
 from credax.bvp.equations import Equations
 from credax.bvp.guess import Table
 from credax.bvp.path import Path, Values
-from credax.bvp.refinement import moving_nodes
+from credax.bvp.pins import moving_nodes
 from credax.bvp.search import Found, search
 from credax.bvp.smoother import linearise
 from credax.ode.job import Answer
@@ -62,7 +62,8 @@ class BoundaryJob:
         is_inside = is_known & (elapsed >= 0) & (elapsed <= self.system.span)
         rows = reading.mean, reading.spread
         mean, std = (
-            self.layout.unflatten(jnp.where(is_inside[:, None], x, jnp.nan)) for x in rows
+            self.layout.unflatten(jnp.where(is_inside[:, None], x, jnp.nan))
+            for x in rows
         )
         std = jax.tree.map(jnp.abs, std)
         unknowns = jax.tree.map(lambda x: x[0], (mean[1], std[1]))
@@ -79,14 +80,19 @@ class BoundaryJob:
 
     def correlations(self, ts: Array) -> Array:
         leaves = jax.tree.leaves(self._roots(ts))
-        root = jnp.concatenate([x.reshape(len(x), len(ts), -1) for x in leaves], axis=-1)
+        root = jnp.concatenate(
+            [x.reshape(len(x), len(ts), -1) for x in leaves], axis=-1
+        )
         return jnp.einsum("dti,dtj->tij", root, root.conj())
 
     def with_inputs_of(self, other: "BoundaryJob") -> "BoundaryJob":
         return dataclasses.replace(self, equations=other.equations, staged=other.staged)
 
-    def laws(self, t: Array, state: Array) -> PyTree:
-        return self.system.field(t, state), self.equations.conditions(state, 2 * state)
+    def laws(self, t: Array, y: Array) -> PyTree:
+        return self.system.field(t, y), self.equations.conditions(y, 2 * y)
+
+    def _first_nodes(self) -> Array:
+        return self.guess.first_nodes(self.equations, self.rooms[-1] // 2)
 
     def _roots(self, ts: Array) -> PyTree:
         root = jnp.moveaxis(stop_gradient(self)._read(ts, True).spread, -1, 0)
@@ -97,13 +103,13 @@ class BoundaryJob:
 
     def with_kept(self) -> "BoundaryJob":
         """Solved in its last room, so that reading it need not solve again."""
-        inputs = self, self.guess.first_nodes(self.equations), None, jnp.array(True)
+        inputs = self, self._first_nodes(), None, jnp.array(True)
         kept = in_one_kernel(lambda inputs: _find(self.rooms[-1], *inputs), inputs)
         return dataclasses.replace(self, kept=kept, rooms=self.rooms[-1:])
 
     def _read(self, ts: Array, correlates: bool) -> Reading:
         fixed = stop_gradient(self)
-        inputs = self.equations, ts, fixed, fixed.guess.first_nodes(fixed.equations)
+        inputs = self.equations, ts, fixed, fixed._first_nodes()
         return differentiable(functools.partial(_reading, correlates), inputs, few=8)
 
 
@@ -144,8 +150,12 @@ def _find(
     count = jnp.where(is_wanted & is_posed, len(nodes) - 1, 0).astype(np.int32)
     guess = job.guess.path(equations, nodes, count, room)
     if job.staged is None:
-        probe = probe and dataclasses.replace(probe, strength=jnp.zeros(equations.size, nodes.dtype))
-        found, share = continued(weakened(equations, guess), tolerance, guess, probe, True)
+        probe = probe and dataclasses.replace(
+            probe, strength=jnp.zeros(equations.size, nodes.dtype)
+        )
+        found, share = continued(
+            weakened(equations, guess), tolerance, guess, probe, True
+        )
     else:
         found, share = continued(job.staged, tolerance, guess, None, False)
         if probe is not None:

@@ -49,12 +49,19 @@ class Iterate(NamedTuple):
     gauge: Gauge
     rounding: Values  # one draw of the rounding error
     damping: Array
-    count: Array
+    iterations: Array
     is_running: Array
     result: Result
 
 
-def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bold: Array, steps: Step) -> Iterate:
+def iterate(
+    equations: Equations,
+    path: Path,
+    gauge: Gauge,
+    least: Array,
+    is_bold: Array,
+    steps: Step,
+) -> Iterate:
     """Errors below `least` count as rounding. `steps` is room to write in.
 
     A bold iteration also takes steps that lead uphill, and so can cross a singularity.
@@ -69,7 +76,10 @@ def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bol
         residual = equations.residual(here, smoother.steps.defects)
         # Zero is not rounded, which would hide that a problem is singular.
         unit = (last.gauge.typical.max() == 0).astype(least.dtype)
-        step, rounding = smoother.solve(residual), smoother.solve(_shaken(smoother, unit))
+        step, rounding = (
+            smoother.solve(residual),
+            smoother.solve(_shaken(smoother, unit)),
+        )
         typical, length, noise = map(sizes, (last.values, step, rounding))
         gauge = Gauge(last.gauge.tolerance, jnp.maximum(typical, length), noise + least)
         units = gauge.allowed(gauge.typical)
@@ -84,7 +94,9 @@ def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bol
             return damping, following, measure(sizes(following))
 
         def is_progress(damping: Array, left: Array) -> Array:
-            return (left < jnp.where(is_bold, BOLDEST, 1 - damping / 4) * measure(length)) | (left < 1e-3)
+            return (
+                left < jnp.where(is_bold, BOLDEST, 1 - damping / 4) * measure(length)
+            ) | (left < 1e-3)
 
         longest = jnp.where(measure(length) < 1, 1, jnp.minimum(3 * last.damping, 1))
         damping, following, left = jax.lax.while_loop(
@@ -107,10 +119,19 @@ def iterate(equations: Equations, path: Path, gauge: Gauge, least: Array, is_bol
         )
         size = jnp.where(is_solved, gauge.typical, typical).max() + unit
         is_regular = (noise <= jnp.finfo(size.dtype).eps ** 0.25 * size).all()
-        result = _verdict(is_solved, is_regular & (length < jnp.inf).all(), residual, path)
-        is_running = ~is_stalled & ~is_solved & (last.count + 1 < MOST_ITERATIONS)
+        result = _verdict(
+            is_solved, is_regular & (length < jnp.inf).all(), residual, path
+        )
+        is_running = ~is_stalled & ~is_solved & (last.iterations + 1 < MOST_ITERATIONS)
         return Iterate(
-            values, smoother, gauge, rounding, damping, last.count + 1, is_running, result
+            values,
+            smoother,
+            gauge,
+            rounding,
+            damping,
+            last.iterations + 1,
+            is_running,
+            result,
         )
 
     scale = gauge.scale
@@ -133,14 +154,18 @@ def _shaken(smoother: Smoother, unit: Array) -> Residual:
 
     def shake(size: Array) -> Array:
         factors = generator.uniform(0.5, 1, size.shape)
-        return size * (factors * generator.choice([-1, 1], size.shape)).astype(size.dtype)
+        return size * (factors * generator.choice([-1, 1], size.shape)).astype(
+            size.dtype
+        )
 
     defects, gaps, conditions = smoother.rounding
     gaps += jnp.finfo(unit.dtype).eps * unit
     return jax.tree.map(shake, Residual(defects, gaps, conditions))
 
 
-def _verdict(is_solved: Array, is_regular: Array, residual: Residual, path: Path) -> Result:
+def _verdict(
+    is_solved: Array, is_regular: Array, residual: Residual, path: Path
+) -> Result:
     def is_finite(so_far: Array, defects: Array) -> tuple[Array, None]:
         return so_far & jnp.isfinite(defects).all(), None
 

@@ -62,7 +62,9 @@ class Mesh:
         if into is None:
             step = jax.jit(step)  # traced once, for its shapes and for the loop
             shapes = jax.eval_shape(step, carry, jax.eval_shape(row, self.count))[1]
-            into = jax.tree.map(lambda x: jnp.zeros((self.room, *x.shape), x.dtype), shapes)
+            into = jax.tree.map(
+                lambda x: jnp.zeros((self.room, *x.shape), x.dtype), shapes
+            )
         return jax.lax.fori_loop(0, self.count, advance, (carry, into))
 
     def locate(self, elapsed: Array) -> tuple[Array, Array]:
@@ -71,12 +73,19 @@ class Mesh:
         def bisect(bracket: tuple[Array, Array]) -> tuple[Array, Array]:
             k, reach = bracket
             beyond = jnp.minimum(k + ((reach + 1) >> 1), self.count - 1)
-            return jnp.where(entry(self.nodes, beyond) <= elapsed, beyond, k), reach >> 1
+            return jnp.where(
+                entry(self.nodes, beyond) <= elapsed, beyond, k
+            ), reach >> 1
 
         start = jnp.zeros_like(self.count), self.count - 1
         k = jax.lax.while_loop(lambda bracket: bracket[1] > 0, bisect, start)[0]
         low, high = entry(self.nodes, k), entry(self.nodes, k + 1)
         return k, (elapsed - low) / jnp.where(high > low, high - low, 1)
+
+    def fold(self, join: Callable[[Array, Array], Array], values: Array) -> Array:
+        """One value from those of all intervals, starting from zero."""
+        first = jnp.zeros_like(values[0])
+        return self.sweep(lambda *pair: (join(*pair), None), first, values)[0]
 
     def each(self, function: Callable[[Any], Any], rows: PyTree) -> Any:
         return self.sweep(lambda _, row: (None, function(row)), None, rows)[1]
@@ -121,7 +130,10 @@ class Path:
             k, share = self.mesh.locate(elapsed)
             nodes, (states, rates) = self.mesh.nodes, self.values
             interval = Interval(
-                entry(nodes, k), entry(nodes, k + 1) - entry(nodes, k), entry(states, k), entry(rates, k)
+                entry(nodes, k),
+                entry(nodes, k + 1) - entry(nodes, k),
+                entry(states, k),
+                entry(rates, k),
             )
             return self.within(interval, share[None])[0]
 

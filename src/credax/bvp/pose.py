@@ -29,8 +29,8 @@ from credax.ode.inputs import (
 from credax.ode.layout import Layout
 from credax.ode.limits import LARGEST_ARRAY_BYTES, require_memory
 from credax.ode.pose import usual_rtol
-from credax.ode.problem import faults
-from credax.ode.result import Result, explain
+from credax.ode.problem import refuse_faults
+from credax.ode.result import Result
 from credax.ode.system import System
 from credax.ode.tolerance import Tolerance
 from credax.tracing.program import trace
@@ -76,7 +76,9 @@ class Posed:
 
     def job(self, like: BoundaryJob) -> BoundaryJob:
         """With the guess and the options of `like`."""
-        return dataclasses.replace(like, equations=self.equations(), staged=self.staged())
+        return dataclasses.replace(
+            like, equations=self.equations(), staged=self.staged()
+        )
 
     def staged(self) -> Any:
         if self.continuation is None:
@@ -102,7 +104,9 @@ class Posed:
             raise TypeError("`bc` must return residuals: ya[0] - 1, not ya[0] == 1.")
         flat = Layout.of(parts).flatten(parts) if jax.tree.leaves(parts) else first[:0]
         if len(flat) != len(first):
-            extra = sum(x.size * (1 + jnp.iscomplexobj(x)) for x in jax.tree.leaves(values))
+            extra = sum(
+                x.size * (1 + jnp.iscomplexobj(x)) for x in jax.tree.leaves(values)
+            )
             raise ValueError(
                 f"Wrong number of boundary conditions: `bc` returned {len(flat)} real "
                 f"numbers, but {len(first)} are needed: {len(first) - extra} for the state, "
@@ -119,11 +123,14 @@ def pose(
     if isinstance(f, SecondOrder) and isinstance(guess, list):
         guess = tuple(guess)
     parameters = [as_state(x.guess, "Unknown.guess")[0] for x in unknowns(args)]
-    errors = []
-    for state, table in readings(guess, _times(ts, np.dtype(float))):
+    errors, state, times = [], None, _times(ts, np.dtype(float))
+    for state, table in readings(guess, times):
         dtype = as_state((state, parameters), "guess")[1]
         times = _times(ts, dtype)
-        layout, table = Layout.of((state, parameters)), _completed(table, parameters, dtype)
+        layout, table = (
+            Layout.of((state, parameters)),
+            _completed(table, parameters, dtype),
+        )
         size, span = table.states.shape[1], (times[0], times[-1])
         posed = Posed(f, bc, args, options.continuation, layout, span, size)
         try:
@@ -164,16 +171,13 @@ def _completed(table: Table, parameters: list, dtype: np.dtype) -> Table:
 
 
 def _tolerance(options: Options, state: Any, size: int, times: Any) -> Tolerance:
-    dtype, rtol, atol = times.dtype, options.rtol, options.atol
-    atol = as_components(0.0 if atol is None else atol, state, "atol", dtype)
+    dtype, rtol, given = times.dtype, options.rtol, options.atol
+    atol: Any = as_components(0.0 if given is None else given, state, "atol", dtype)
     if len(atol) < size:
         atol = (jnp if is_traced(atol) else np).pad(atol, (0, size - len(atol)))
     rtol = as_scalar(usual_rtol(dtype) if rtol is None else rtol, "rtol", dtype)
     tolerance = Tolerance(rtol, atol)
-    if not is_traced((times, tolerance)):
-        for fault, found in faults(np, times, tolerance, None):
-            if found:
-                raise ValueError(explain(fault, dtype))
+    refuse_faults(times, tolerance, None)
     return tolerance
 
 
@@ -182,12 +186,16 @@ def _rooms(
 ) -> tuple[int, ...]:
     """The twin needs twice the intervals."""
     dtype, rates = equations.system.t0.dtype, STAGES * equations.size
-    require_memory(STAGES * size * saves, dtype, "The solution", "Give fewer times in `ts`.")
+    require_memory(
+        STAGES * size * saves, dtype, "The solution", "Give fewer times in `ts`."
+    )
     numbers = 3 * (rates * (rates + size) + 5 * size**2)  # an interval's, with copies
     fitting = LARGEST_ARRAY_BYTES // (numbers * dtype.itemsize)
     room = int(np.clip(fitting, 2 * MOST, USUAL_ROOM))
     if max_steps is not None:
-        room = max(2 * as_count(max_steps, "max_steps"), 2 * MOST)
+        room = 2 * as_count(max_steps, "max_steps")
     cure = "Lower `max_steps`, or use fewer equations."
-    require_memory(room * numbers, dtype, f"{room // 2} steps of {size} equations", cure)
+    require_memory(
+        room * numbers, dtype, f"{room // 2} steps of {size} equations", cure
+    )
     return (room,) if room <= 2 * SMALL_ROOM else (SMALL_ROOM, room)

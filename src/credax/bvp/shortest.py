@@ -37,7 +37,9 @@ def _candidates(start: Array, end: Array, guess: Array | None) -> Array:
     paths = [line[None], *(line[None] + x * arcs for b in BENDS for x in (b, -b))]
     if guess is not None:
         whole = jnp.concatenate([start[None], guess, end[None]])
-        along = jnp.pad(jnp.linalg.norm(jnp.diff(whole, axis=0), axis=1).cumsum(), (1, 0))
+        along = jnp.pad(
+            jnp.linalg.norm(jnp.diff(whole, axis=0), axis=1).cumsum(), (1, 0)
+        )
         even = jax.vmap(lambda x: jnp.interp(share[:, 0] * along[-1], along, x), 1, 1)
         paths.append(even(whole)[None])
     return jnp.concatenate(paths)

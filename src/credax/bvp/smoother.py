@@ -34,7 +34,14 @@ class Step(NamedTuple):
         """Room for every interval of the path."""
         room, stages, size = path.values.rates.shape
         rates, states = stages * size, path.values.states.shape[1]
-        shapes = (rates, rates), (rates, states), (2 * states,) * 2, (states,) * 2, (stages, size), (stages, size)
+        shapes = (
+            (rates, rates),
+            (rates, states),
+            (2 * states,) * 2,
+            (states,) * 2,
+            (stages, size),
+            (stages, size),
+        )
         return Step(*(jnp.zeros((room, *x), path.direction.dtype) for x in shapes))
 
 
@@ -81,7 +88,9 @@ class Smoother(NamedTuple):
         return Values(with_last(states, path.mesh, scale * last), rates)
 
 
-def linearise(equations: Equations, path: Path, scale: Array, into: Step | None = None) -> Smoother:
+def linearise(
+    equations: Equations, path: Path, scale: Array, into: Step | None = None
+) -> Smoother:
     size = len(scale)
     eye = jnp.eye(size, dtype=scale.dtype)
 
@@ -108,15 +117,15 @@ def linearise(equations: Equations, path: Path, scale: Array, into: Step | None 
     return Smoother(path, scale, steps, to_ends, rounding)
 
 
-def _observe(
-    equations: Equations, path: Path, interval: Interval
-) -> tuple[Array, ...]:
+def _observe(equations: Equations, path: Path, interval: Interval) -> tuple[Array, ...]:
     """The rates' change by defects and by the state, the transition, the defects, and
     their rounding error."""
     size, count = len(interval.state), interval.rates.size
 
     def states(state: Array, rates: Array) -> Array:
-        moved = interval._replace(state=state, rates=rates.reshape(interval.rates.shape))
+        moved = interval._replace(
+            state=state, rates=rates.reshape(interval.rates.shape)
+        )
         return path.within(moved, np.r_[GAUSS, END])
 
     elapsed, stages = interval.elapsed(GAUSS), path.within(interval, GAUSS)
@@ -128,7 +137,9 @@ def _observe(
     chained = jax.vmap(times)
     coupling = chained(jacobians, by_rates[:-1]).reshape(count, count)
     from_defects = inverse(jnp.eye(count, dtype=stages.dtype) - coupling)
-    from_state = times(from_defects, chained(jacobians, by_state[:-1]).reshape(-1, size))
+    from_state = times(
+        from_defects, chained(jacobians, by_state[:-1]).reshape(-1, size)
+    )
     transition = by_state[-1] + times(by_rates[-1], from_state)
 
     eps = jnp.finfo(stages.dtype).eps
@@ -136,4 +147,10 @@ def _observe(
     # Terms that cancel inside the field show only when it is evaluated twice.
     shaken = jax.vmap(equations.field)(earlier, stages * (1 + eps)) - wanted
     terms = chained(abs(jacobians), abs(stages)) + abs(interval.rates)
-    return from_defects, from_state, transition, wanted - interval.rates, eps * terms + abs(shaken) / 2
+    return (
+        from_defects,
+        from_state,
+        transition,
+        wanted - interval.rates,
+        eps * terms + abs(shaken) / 2,
+    )

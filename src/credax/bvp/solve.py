@@ -70,13 +70,17 @@ def solve_bvp(
         SolveError: If the solve fails. The message has the cause and the cure.
     """
     is_certain = not gaussians(args)
-    options = Options(rtol, atol, None if continuation is None else means(continuation), max_steps)
-    job, posed, times = pose(f, bc, guess, ts, args if is_certain else means(args), options)
+    options = Options(
+        rtol, atol, None if continuation is None else means(continuation), max_steps
+    )
+    job, posed, times = pose(
+        f, bc, guess, ts, args if is_certain else means(args), options
+    )
     work: BoundaryJob | Ensemble = job
     if not is_certain:
         posing, size = Partial(_with_args, posed, job), job.guess.states.shape[1]
         work = ensemble_of(job, posing, args, propagation, len(times), size)
-    if is_certain and not is_traced((job, times, jax.lax.full((), 0))):
+    if is_certain and not is_traced((job, times)):
         work, outcome = _run_plain(job, times)
     else:
         outcome = _run(work, times)
@@ -101,6 +105,8 @@ def _run_plain(job: BoundaryJob, ts: Array) -> tuple[BoundaryJob, Outcome]:
     while True:
         within = dataclasses.replace(job, rooms=job.rooms[:1])
         kept, outcome = _run_keeping(within, ts)
+        if is_traced(outcome.failed):  # constants inside a compiled function
+            return job, _run(job, ts)
         if len(job.rooms) == 1 or not outcome.stats["is_cramped"]:
             return dataclasses.replace(within, kept=kept), outcome
         job = dataclasses.replace(job, rooms=job.rooms[1:])
@@ -116,4 +122,6 @@ def _run_keeping(job: BoundaryJob, ts: Array) -> tuple[Any, Outcome]:
 def _run(work: BoundaryJob | Ensemble, ts: Array) -> Outcome:
     answer = work.answer(ts, in_order=True)
     result, _, stats, _ = answer.ending
-    return Outcome(ts, answer.moments, answer.unknowns, result, stats, is_failure(result))
+    return Outcome(
+        ts, answer.moments, answer.unknowns, result, stats, is_failure(result)
+    )

@@ -26,7 +26,9 @@ def filled(args: Any, values: list[PyTree]) -> Any:
     """`args`, with these values in place of the `Unknown`s, in order."""
     supply = iter(values)
     return jax.tree.map(
-        lambda leaf: next(supply) if is_unknown(leaf) else leaf, args, is_leaf=is_unknown
+        lambda leaf: next(supply) if is_unknown(leaf) else leaf,
+        args,
+        is_leaf=is_unknown,
     )
 
 

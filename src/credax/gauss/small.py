@@ -62,7 +62,12 @@ def inverted(matrix: Array, unroll: int = 1) -> tuple[Array, Array]:
 
     def eliminate(k: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         work, negative = carry
-        row, column, keep, here = entry(work, k), entry(work, k, 1), entry(others, k), index == k
+        row, column, keep, here = (
+            entry(work, k),
+            entry(work, k, 1),
+            entry(others, k),
+            index == k,
+        )
         diagonal = entry(row, k)
         row, column = jnp.where(here, 1, row) / diagonal, jnp.where(here, -1, column)
         # Masks are quicker than selections, since the compiler can vectorise them.

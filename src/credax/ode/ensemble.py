@@ -39,7 +39,11 @@ class Ensemble:
 
     def answer(self, ts: Array, in_order: bool) -> Answer:
         answer, job = self._propagated(ts, in_order), self.job
-        return job.with_grid_error(answer, ts, in_order) if isinstance(job, Job) else answer
+        return (
+            job.with_grid_error(answer, ts, in_order)
+            if isinstance(job, Job)
+            else answer
+        )
 
     def input_paths(self, ts: Array, key: Array, count: int) -> PyTree:
         """Solutions for random inputs: samples first, then time."""

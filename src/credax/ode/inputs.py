@@ -109,7 +109,7 @@ class OfState:
     args: Any
     layout: Layout
     name: str = static()
-    start: str = static("y0")  # the argument that gave the state its form
+    start: str = static(default="y0")  # the argument that gave the state its form
 
     def __call__(self, t: Array, flat: Array) -> Array:
         """The result, which must be in the form of the state."""

@@ -29,7 +29,7 @@ from credax.ode.layout import Layout
 from credax.ode.limits import require_memory
 from credax.ode.method import Formula, Method
 from credax.ode.model import Model
-from credax.ode.problem import Problem, faults
+from credax.ode.problem import Problem, refuse_faults
 from credax.ode.result import Result, explain
 from credax.ode.stepper import Stepper
 from credax.ode.system import System
@@ -165,10 +165,7 @@ def _steps(
         components(atol, "atol"),
     )
     dt = None if options.dt is None else abs(as_scalar(options.dt, "dt", dtype))
-    if not is_traced((times, tolerance, dt)):
-        for fault, found in faults(np, times, tolerance, dt):
-            if found:
-                raise ValueError(explain(fault, dtype))
+    refuse_faults(times, tolerance, dt)
     return tolerance, dt
 
 

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from credax.gauss.checks import is_traced
 from credax.ode.events import Agenda
 from credax.ode.jacobian import Jacobian
-from credax.ode.result import Result
+from credax.ode.result import Result, explain
 from credax.ode.stepper import Stepper
 from credax.ode.system import System
 from credax.ode.tolerance import Tolerance
@@ -38,6 +39,14 @@ class Problem:
         if self.system.mass is not None:
             return (Jacobian.DENSE,)
         return self.stepper.method.jacobians(len(self.y0))
+
+
+def refuse_faults(ts: Any, tolerance: Tolerance, dt: Any) -> None:
+    """At once, where the numbers are known."""
+    if not is_traced((ts, tolerance, dt)):
+        for fault, found in faults(np, ts, tolerance, dt):
+            if found:
+                raise ValueError(explain(fault, ts.dtype))
 
 
 def faults(

@@ -184,7 +184,9 @@ class Solution:
             lines += [
                 f"ts: {ts.size} from {ts[0]:g} to {ts[-1]:g}, {ts.dtype}",
                 f"largest std: {np.max(stds, initial=0, where=~np.isnan(stds)):.2g}",
-                ", ".join(f"{name}: {stats[name]:g}" for name in reversed(sorted(stats))),
+                ", ".join(
+                    f"{name}: {stats[name]:g}" for name in sorted(stats, reverse=True)
+                ),
                 f"result: {Result[self.result]}",
             ]
         return "\n  ".join(["Solution(", *lines]) + "\n)"

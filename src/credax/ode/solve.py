@@ -146,7 +146,9 @@ def solve(
         tolerance, kept = found
         job = job.with_tolerance(tolerance)._replace(kept=kept)
     mean, std, parts, root = moments
-    return Solution(times, mean, std, result, stats, fired, None, parts, root, job, nodes)
+    return Solution(
+        times, mean, std, result, stats, fired, None, parts, root, job, nodes
+    )
 
 
 @functools.partial(jax.jit, static_argnums=2)

@@ -38,7 +38,9 @@ def gaussians(tree: PyTree) -> list[Gaussian]:
 def means(tree: PyTree) -> PyTree:
     """With its mean in place of each Gaussian."""
     return jax.tree.map(
-        lambda leaf: leaf.mean if _is_gaussian(leaf) else leaf, tree, is_leaf=_is_gaussian
+        lambda leaf: leaf.mean if _is_gaussian(leaf) else leaf,
+        tree,
+        is_leaf=_is_gaussian,
     )
 
 
@@ -117,7 +119,9 @@ def ensemble_of(
     return Ensemble(job, shifted, spreads, sizes, rule, None)
 
 
-def _default_rule(shifted: Program, inputs: int, size: int, dtype: np.dtype) -> Propagation:
+def _default_rule(
+    shifted: Program, inputs: int, size: int, dtype: np.dtype
+) -> Propagation:
     """Far fewer points are exact if the solution is linear in the inputs."""
 
     def laws(t: Array, both: Array) -> Array:
@@ -128,7 +132,9 @@ def _default_rule(shifted: Program, inputs: int, size: int, dtype: np.dtype) -> 
         dependence = graph_of(laws, inputs + size).result.dependence
         _proven_linear[shifted.recipe] = not dependence.nonlinear
     few, many = SigmaPoints(), Quadrature()
-    is_enough = _proven_linear[shifted.recipe] and few.solves(inputs) < many.solves(inputs)
+    is_enough = _proven_linear[shifted.recipe] and few.solves(inputs) < many.solves(
+        inputs
+    )
     return few if is_enough else many
 
 
