@@ -62,7 +62,7 @@ def optimisation(targets, _):
 def mini_batches(targets, _):
     u, times, peaks = gp.unknowns("u"), [], []
     for count in (10**5, 10**6):
-        points = scattered(int(1.3 * count), 0)
+        points = scattered(int(1.5 * count), 0)
         values = sea(**points) + np.random.default_rng(1).normal(
             0, 0.3, len(points["t"])
         )

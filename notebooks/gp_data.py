@@ -82,6 +82,7 @@ plt.show()
 #
 # A made-up sea has a meandering front and a drifting eddy. A satellite measures its
 # temperature for 33 days on 200 by 200 pixels, with noise of 0.3 °C. Clouds hide a quarter.
+# We keep few inducing points, to be quick. The bars include the detail that they miss.
 
 
 # %%
@@ -100,7 +101,7 @@ seen[np.sin(x / 45 + t / 6) * np.sin(y / 40 - t / 9) > 0.4] = np.nan
 print(f"{np.isfinite(seen).sum():,} readings")
 
 u = gp.unknowns("u")
-field = gp.minibatch(gp.Data(u.at(pixels), seen), inducing=256)
+field = gp.minibatch(gp.Data(u.at(pixels), seen), inducing=160)
 print({name: round(float(value), 2) for name, value in field.parameters.items()})
 
 # %%

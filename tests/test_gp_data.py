@@ -139,6 +139,7 @@ def test_batches_match_the_dense_solve():
     np.testing.assert_allclose(process.cov(u, x=XS), cov, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_batches_learn_the_noise_and_have_honest_bars():
     found = []
     for seed in range(4):  # one draw has only a dozen independent errors
@@ -154,6 +155,7 @@ def test_batches_agree_in_any_order_and_units():
     x, values = gappy()
     process = gp.minibatch(gp.Data(u.at(x=x), values))
     mean, std = process.mean(u, x=XS), process.std(u, x=XS)
+    assert process.parameters["noise_std"] == pytest.approx(0.1, rel=0.1)
     order = np.argsort(x)
     other = gp.minibatch(
         gp.Data(u.at(x=5e3 * x[order] + 1e6), 1e-4 * values[order] + 7)
