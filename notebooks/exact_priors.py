@@ -187,5 +187,5 @@ for ax, field, truth in zip(axes, (B[1], B[1].d(t)), truths, strict=True):
     process.plot(field, origin, ax=ax)
     ax.plot(ts, truth, "k--", label="truth")
     ax.axvspan(0, 2, color="0.93", zorder=0, label="E is measured")
-    ax.legend(loc="lower left")
+    ax.legend(loc="lower left", fontsize="x-small")
 plt.show()

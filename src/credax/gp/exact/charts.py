@@ -189,9 +189,11 @@ def _triangle(prime: Sequence[Polynomial], ring: Any, axes: Sequence[int]) -> Tr
     dependent = [ring.symbols[axis] for axis in reversed(axes)]
     free = [symbol for symbol in ring.symbols if symbol not in dependent]
     field = ring.domain.frac_field(*free) if free else ring.domain
-    basis = sympy.groebner([p.as_expr() for p in prime], *dependent, domain=field)
-    if len(basis.exprs) != len(axes) or not basis.is_zero_dimensional:
+    equations = [p.as_expr() for p in prime]
+    basis = sympy.groebner(equations, *dependent, domain=field, order="grevlex")
+    if basis.exprs == [1] or not basis.is_zero_dimensional:
         return {}
+    basis = basis.fglm("lex")  # far quicker than starting in that order
     whole = [ring(sympy.fraction(sympy.together(p))[0]) for p in reversed(basis.exprs)]
     return dict(zip(axes, whole, strict=True))
 

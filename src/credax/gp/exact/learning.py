@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from credax.gp.exact.charts import Chart
 from credax.gp.exact.evidence import Evidence, Fitted, Settings
-from credax.gp.exact.readings import CHUNK, Reading, thinned
+from credax.gp.exact.readings import CHUNK, LEAST_NOISE, Reading, thinned
 from credax.gp.exact.waves import Frame
 
 FEWEST_FEATURES, MOST_FEATURES = 512, 2048
@@ -32,26 +32,20 @@ def fit_spectrum(
     for charts in choices:
         searches.append(_search(charts, polynomials, few, frame))
         report(0.5 * len(searches) / len(choices))
-    best = min(
-        searches, key=lambda fitted: fitted.cost + 2 * len(fitted.evidence.charts)
-    )
-    count = features or FEWEST_FEATURES
+    best = min(searches, key=lambda found: found.cost + 2 * len(found.evidence.charts))
+    charts, count = best.evidence.charts, features or FEWEST_FEATURES
     while True:
-        best = Evidence(
-            best.evidence.charts, best.settings, readings, frame, count
-        ).best()
+        best = Evidence(charts, best.settings, readings, frame, count).best()
         if features or best.is_roomy or count >= MOST_FEATURES:
             break
         report(0.5 + 0.5 * count / MOST_FEATURES)
         count *= 2
     if not (best.is_roomy and best.weighed.premises):
         return best
-    start = best.settings._replace(
-        noise=best.settings.noise * ~best.evidence.rows.is_premise
-    )
-    exact = Evidence(
-        best.evidence.charts, start, readings, frame, count, is_roomy=True
-    ).best()
+    # There is room to hold the premises as exactly as they were given.
+    noise = best.settings.noise * ~best.evidence.rows.is_premise
+    start = best.settings._replace(noise=noise)
+    exact = Evidence(charts, start, readings, frame, count, is_roomy=True).best()
     return exact if exact.is_roomy else best
 
 
@@ -76,7 +70,7 @@ def posterior(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
 def unresolved(fitted: Fitted, frame: Frame) -> np.ndarray:
     """The weights' stds for detail that the fit took for noise, but that is no noise.
 
-    That is any misfit beyond a stated noise, or one that neighbouring values share.
+    That is any misfit of exact values, or one that neighbouring values share.
     """
     evidence, sizes = fitted.evidence, [0.0]
     weights = fitted.weighed.weights
@@ -86,12 +80,11 @@ def unresolved(fitted: Fitted, frame: Frame) -> np.ndarray:
         some = reading.chosen(slice(CHUNK))
         whitened = some.whitened(evidence.waves, frame)
         residual = whitened @ np.append(-weights, 1)
-        excess = np.mean(residual**2) - 1 - 3 * np.sqrt(2 / len(residual))
-        if excess > 0 and (
-            reading.is_stated or _is_shared(residual, some, frame, fitted_share)
-        ):
+        excess = np.mean(residual**2) - 1
+        is_exact = reading.is_stated and reading.log_level < np.log(2 * LEAST_NOISE)
+        if excess > 0 and (is_exact or _is_shared(residual, some, frame, fitted_share)):
             response = np.sum(whitened[:, :-1] ** 2 * is_broad) / len(residual)
-            sizes.append(np.sqrt(np.mean(residual**2) / response))
+            sizes.append(np.sqrt(excess / response))
     # The misfit is only what is left of it: the fit took in the rest, and misreads that.
     return 2 * max(sizes) * is_broad
 
@@ -106,10 +99,9 @@ def _is_shared(
     if len(residual) < 10:
         return False
     places = np.stack([reading.sites.points[name] for name in frame.coordinates], 1)
-    places = (abs(reading.sums) @ places) / abs(reading.sums).sum(1).clip(1e-300)[
-        :, None
-    ]
-    scaled = places / frame.lengths
+    weights = abs(reading.sums)
+    middles = weights @ places / weights.sum(1).clip(1e-300)[:, None]
+    scaled = middles / frame.lengths
     near = np.asarray(KDTree(scaled).query(scaled, 5)[1])
     is_other = near != np.arange(len(near))[:, None]
     products = (residual[:, None] * residual[near])[is_other]
@@ -153,11 +145,8 @@ def _search(
 
 
 def _metropolis(fitted: Fitted, generator: np.random.Generator) -> list[np.ndarray]:
-    evidence, vector, cost = (
-        fitted.evidence,
-        np.concatenate(fitted.settings),
-        fitted.cost,
-    )
+    evidence, cost = fitted.evidence, fitted.cost
+    vector = np.concatenate(fitted.settings)
     # Settings on a bound, as stated noise is, stay there.
     is_free = (evidence.pull < 1) * 1.0
     steps = np.linalg.inv(evidence.slopes(fitted, 0.1)[1]) * 1.5 / np.sqrt(len(vector))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 from sympy.core.function import AppliedUndef
+from sympy.polys.orderings import grevlex
 
 from credax.gauss.checks import is_traced
 from credax.gp.exact.multipliers import Matrix
@@ -64,7 +65,8 @@ def as_system(
     numbers = [number for symbol in symbols for number in symbol.values()]
     exact = _fractions([abs(p) for c in numbers for p in (c.real, c.imag) if p])
     field = sympy.QQ_I if any(number.imag for number in numbers) else sympy.QQ
-    ring = sympy.ring([sympy.Symbol(f"s_{axis}") for axis in axes], field)[0]
+    exponents = [sympy.Symbol(f"s_{axis}") for axis in axes]
+    ring = sympy.ring(exponents, field, grevlex)[0]
 
     def signed(part: float) -> Any:
         return sympy.Rational(exact.get(abs(part), 0)) * (1 if part > 0 else -1)
