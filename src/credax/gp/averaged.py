@@ -9,17 +9,19 @@ import numpy as np
 from jax import Array
 
 from credax.gauss.checks import Numbers
-from credax.gp.functionals import Term
+from credax.gp.functionals import Term, nodes
 from credax.gp.information import Information
 from credax.gp.kernels import SMOOTHEST
 from credax.gp.objective import Objective
-from credax.gp.parameters import Role, filled
-from credax.gp.priors import Prior
+from credax.gp.parameters import Parameter, Role, filled
+from credax.gp.priors import Independent, Prior
 from credax.gp.queries import in_batches
 from credax.gp.rows import Sites
 from credax.gp.solving import solve
 
 DRAWS, STEPS_BETWEEN = 40, 50
+# Beyond so many values, a fitted kernel is sure enough.
+FEW_VALUES = 30
 
 
 class Averaged(Prior):
@@ -35,8 +37,8 @@ class Averaged(Prior):
 
     def covariance(self, left: Sites, right: Sites) -> Array:
         def of_draw(process: Prior) -> Array:
-            shifts = (process.mean(x) - self.best.mean(x) for x in (left, right))
-            return process.covariance(left, right) + jnp.outer(*shifts)
+            a, b = (process.mean(x) - self.best.mean(x) for x in (left, right))
+            return process.covariance(left, right) + jnp.outer(a, b)
 
         return self._average(of_draw, (left.size, right.size))
 
@@ -62,6 +64,22 @@ class Averaged(Prior):
             return total + of_draw(process) / DRAWS, None
 
         return jax.lax.scan(add, jnp.zeros(shape), self.numbers)[0]
+
+
+def doubts(
+    model: tuple[Prior, Sequence[Information]], fitted: dict[str, Numbers]
+) -> tuple[tuple, dict[str, Array]] | None:
+    """For few values: the model with only kernels and noise open, and draws of those."""
+    prior, information = model
+    if not (
+        isinstance(prior, Independent)
+        and sum(x.functional.size for x in information) <= FEW_VALUES
+        and all(x.functional.is_linear for x in information)
+    ):
+        return None
+    named = (x.name for x in nodes(model, Parameter) if x.role == Role.NAMED)
+    model = filled(model, {name: fitted[name] for name in named})
+    return (model, drawn(*model, fitted)) if nodes(model, Parameter) else None
 
 
 def drawn(

@@ -154,13 +154,14 @@ def _summary(
         white *= weight
         precision += white @ white.T
         pull += white @ (weight * residual)
-        total += weight @ weight
+        total += float(weight @ weight)
 
     def belief(share: float, missed: Misfit | None) -> Summarised:
         inner = np.linalg.cholesky(np.eye(len(root)) + share * precision)
         weights = scipy.linalg.cho_solve((inner, True), share * pull)
         weights = scipy.linalg.solve_triangular(root, weights, lower=True, trans=1)
-        return Summarised(prior, kept, *jax.device_put((root, inner, weights)), missed)
+        outer, inner, weights = jax.device_put((root, inner, weights))
+        return Summarised(prior, kept, outer, inner, weights, missed)
 
     first = belief(1.0, None)
     means = [_mean(first, sites(x)) for x in np.split(pool, len(pool) // BATCH)]

@@ -42,7 +42,7 @@ def fidelities(*data: Data | Sequence[Data], kernel: Any = None) -> GP:
             "Each fidelity needs linear Data on an unknown of its own, as in "
             "fidelities(Data(cheap.at(x=a), ya), Data(costly.at(x=b), yb))."
         )
-    kernels = [kernel] if kernel is not None else [None, SquaredExponential()]
+    kernels = [kernel] if kernel is not None else [None, SquaredExponential()]  # pyright: ignore[reportCallIssue]
     fits = [Climb(Ladder(names, each), given) for each in kernels]
     best = max(fits, key=lambda x: float(x.process.log_marginal_likelihood))
     return fits[0].with_doubt(best.process)

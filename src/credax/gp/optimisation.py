@@ -175,7 +175,7 @@ class Search:
         """Spread part of the budget over the box, and more if some runs fail."""
         from scipy.stats import qmc
 
-        design = qmc.Halton(self.dimension, seed=self.random).random(self.room.max())
+        design = qmc.Halton(self.dimension, seed=self.random).random(self.room.max())  # pyright: ignore[reportCallIssue]
         for level, room in enumerate(self.room):
             share = self.budget / 4 / self.costs[level] / (self.top or 1)
             wanted = max(3, share // 2 if 0 < level == self.top else int(share))
