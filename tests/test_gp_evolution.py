@@ -145,6 +145,30 @@ def test_a_plate_cools_with_a_flux_that_does_not_evolve():
     assert_holds(end, u, exact, 0.01, x=XS, y=XS)
 
 
+def test_a_guess_that_is_far_too_fast_does_no_harm():
+    rng = np.random.default_rng(1)
+    places = rng.uniform(0, 3, (2, 40))
+    values = drifting(np.array([[0], [0.05]]), places)
+    both = (gp.Data(u.at(x=p), z) for p, z in zip(places, values, strict=True))
+    far = gp.Parameter("b", 100.0)
+    fit = gp.identify(2 * u.d(t) + a * u.d(x) - far * u.d(x, 2), *both, 0.05)
+    assert fit.args["b"] == pytest.approx(0.04, rel=0.03)
+
+
+@pytest.mark.slow
+def test_the_speed_of_a_string_that_starts_from_rest():
+    def snapshot(time, where):
+        shape = np.sin(9 * where)
+        return [
+            gp.Data(u.at(x=where), shape * np.cos(18 * time)),
+            gp.Data(v.at(x=where), -18 * shape * np.sin(18 * time)),
+        ]
+
+    equations = [u.d(t) - v, v.d(t) - a * u.d(x, 2)]
+    fit = gp.identify(equations, snapshot(0, XS), snapshot(0.02, XS**1.1), 0.02)
+    assert abs(fit.args["a"] - 4) < 2 * fit.std["a"] < 0.5
+
+
 @pytest.mark.slow
 def test_parameters_that_act_as_one_are_refused():
     both = (gp.Data(u.at(x=XS), drifting(time, XS)) for time in (0, 0.05))

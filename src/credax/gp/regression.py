@@ -36,7 +36,8 @@ class Regression:
     """Rounds of fitting the field, the parameters and the noise, each given the rest.
 
     Data of one kind share a noise level. It takes up what the model misses, so a stated
-    `noise_std` is only its least. The parameter `held` stays at its guess.
+    `noise_std` is only its least. The parameter `held` stays at its guess, and
+    multiplies all that the others do.
 
     Attributes:
         whitener: The inverse of the Cholesky factor of the readings' covariance.
@@ -53,13 +54,16 @@ class Regression:
         self._functionals = [x.functional for x in data]
         each = _distinct([held, *nodes(self._functionals, Parameter)])
         self._names = tuple(x.name for x in each)
-        self._point = np.array([x.guess for x in each])
+        # The first field is fitted with `held` at zero, where no guess can bend it.
+        self._held, self._point = (
+            held.guess,
+            np.array([0, *(x.guess for x in each[1:])]),
+        )
         self._bounds = tuple(np.array([(x.low, x.high) for x in each[1:]]).T)
         sizes = [x.size for x in self._functionals]
         kind = np.repeat(np.unique(kinds, return_inverse=True)[1], sizes)
         given = [changed(x, noise_std=x.noise_std or ZERO) for x in data]
         values, stated = map(np.asarray, jax.jit(targets)(given))
-        # Much noise at first keeps wrong guesses from bending the field.
         masks = kind == np.unique(kind)[:, None]
         level = np.array([np.nanstd(values[mask]) or 1.0 for mask in masks]) / 10
         least = np.array([stated[mask].min() for mask in masks]) + 1e-6 * level
@@ -98,7 +102,7 @@ class Regression:
         rest = np.sum(self.whitener**2, axis=0) - np.sum(pulls**2, axis=1)
         shifts = pulls * (self._weights / np.where(rest > 0, rest, np.inf))[:, None]
         variances, directions = np.linalg.eigh(shifts.T @ shifts)
-        bias = doubt * self._point[0] * np.linalg.norm(self._slopes[:, 0])
+        bias = doubt * self._held * np.linalg.norm(self._slopes[:, 0])
         stds = np.sqrt(variances.clip(1) + bias**2)
         root = np.linalg.solve(upper, directions * stds)
         room = np.minimum(point - self._bounds[0], self._bounds[1] - point)
@@ -122,24 +126,24 @@ class Regression:
                 "The equations are NaN or infinite at some of the points. Check each "
                 "`guess`, and that they are defined for every value of the fields."
             )
-        inverse = scipy.linalg.lapack.dtrtri(root, lower=1)[0]
+        inverse = scipy.linalg.solve_triangular(root, np.eye(len(root)), lower=True)
         self.whitener = inverse * np.asarray(self._evidence.is_kept)
 
-        def readings(free: np.ndarray) -> np.ndarray:
+        def readings(free: np.ndarray, held: Any = self._held) -> np.ndarray:
             """A column of them, and then one for each slope."""
-            point = np.append(start[0], free)
+            point = np.append(held, free)
             return np.asarray(_readings(self._functionals, self._names, point, about))
 
-        first = readings(start[1:])[:, 0]
+        first = readings(start[1:], start[0])[:, 0]
         best = scipy.optimize.least_squares(
             lambda x: self.whitener @ (readings(x)[:, 0] - first) - scores,
             start[1:],
-            lambda x: self.whitener @ readings(x)[:, 2:],
+            lambda x: self.whitener @ readings(x)[:, 2:],  # pyright: ignore[reportArgumentType]
             self._bounds,
             x_scale="jac",
             ftol=1e-12,
         )
-        self._point, slopes = np.append(start[0], best.x), readings(best.x)[:, 1:]
+        self._point, slopes = np.append(self._held, best.x), readings(best.x)[:, 1:]
         self.response, self._slopes = slopes[:, 0], self.whitener @ slopes
         self._weights = -best.fun @ self.whitener
         return scores @ scores / 2 - best.cost

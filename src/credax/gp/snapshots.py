@@ -68,9 +68,8 @@ def identify(equations: Any, before: Any, after: Any, dt: float) -> Fit:
     ]
     require_size(Prior(), data)
     prior = _prior(before, after, [x.functional for x in data])
-    kinds = [str([x.expression for x in y.functional.terms]) for y in [*before, *after]]
-    found = Regression(prior, data, kinds, held=half)
-    pace = _pace(found, sum(x.functional.size for x in before))
+    found = Regression(prior, data, list(map(_kind, [*before, *after])), held=half)
+    pace = _pace(found, [x.functional.size for x in after])
     if not pace < FASTEST:
         raise ValueError(
             "The solution changes too much between the snapshots for the midpoint rule. "
@@ -115,18 +114,31 @@ def _check(
             )
 
 
+def _kind(data: Any) -> str:
+    return str([term.expression for term in data.functional.terms])
+
+
 def _prior(
     before: Sequence[Any], after: Sequence[Any], functionals: Sequence[Functional]
 ) -> Prior:
-    """That of the first snapshot. A hidden unknown is rougher, and could make all the change."""
-    first = GP(unknowns_in(before), Matern(NU)).condition(before)
+    """Fitted to one snapshot. A hidden unknown is rougher, and could make all the change."""
+    # A field that starts from rest shows its size only later.
+    later = {_kind(x): x for x in after}
+    shown = [
+        max(x, y, key=lambda z: np.nanstd(z.values) * (2 if z is x else 1))
+        for x, y in ((x, later.get(_kind(x), x)) for x in before)
+    ]
+    first = GP(unknowns_in(before), Matern(NU)).condition(shown)
     prior = first.prior._open
     assert isinstance(prior, Independent)
     kernels, means = dict(prior.kernels), dict(prior.means)
     like: Any = next(iter(kernels.values()))
     lengths = {name: number(x) / 2 for name, x in like.length.items()}
     for u in (u for u in unknowns_in(functionals) if u.name not in prior.kernels):
-        misses = (np.nanmean((x.values - first.mean(x.functional)) ** 2) for x in after)
+        misses = (
+            np.nanmean((x.values - first.mean(x.functional)) ** 2)
+            for x in [*before, *after]
+        )
         reach = _reach(Independent(u, Matern(NU, lengths, 1.0), 0.0), functionals)
         kernels[u.name] = Matern(NU, lengths, max(misses) ** 0.5 / (float(reach) or 1))
         means[u.name] = ZERO
@@ -141,13 +153,19 @@ def _reach(prior: Prior, functionals: Sequence[Functional]) -> Array:
     return prior_std(prior, Rows.of(functionals)).max()
 
 
-def _pace(found: Regression, count: int) -> float:
-    """The share by which the rates change in the gap. `count` readings are `before`.
+def _pace(found: Regression, sizes: Sequence[int]) -> float:
+    """The share by which the rates change in the gap, given the sizes of the later data.
 
     The rates obey the linearised equations. Whitening a later row takes away what those
     predict from the earlier rows, which leaves the difference of the rates, or their sum.
     """
+    count = len(found.response) - sum(sizes)
     signs = np.where(np.arange(len(found.response)) < count, -1, 1)
     both = np.column_stack([signs * found.response, found.response])
-    difference, total = np.linalg.norm(found.whitener[count:] @ both, axis=0)
-    return 2 * difference / total if total else 0.0
+    squares = (found.whitener[count:] @ both) ** 2
+    differences, sums = np.add.reduceat(squares, np.cumsum([0, *sizes[:-1]])).T
+    if not (moves := sums > 0).any():
+        return 0.0
+    # As an oscillation turns, one field's share is too large and the other's too small.
+    typical = np.prod(differences[moves] / sums[moves]) ** (1 / moves.sum())
+    return 2 * max(typical, differences.sum() / sums.sum()) ** 0.5
