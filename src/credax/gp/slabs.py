@@ -155,7 +155,7 @@ class Slabs:
         }
 
         def sized(scale: float) -> Prior:
-            in_time = SquaredExponential({TIME: STEPS_IN_LENGTH * step}, 1.0, TIME)
+            in_time = SquaredExponential({TIME: STEPS_IN_LENGTH * step}, 1.0, TIME)  # pyright: ignore[reportArgumentType]
             kernels = {
                 u: Matern(self.nu, lengths, scale * sizes[u.name]) * in_time
                 for u in self.unknowns
