@@ -181,3 +181,10 @@ def test_single_precision_and_a_traced_fit_are_refused_with_the_cure():
         regression([1, 2, 3, 4])
     with pytest.raises(TypeError, match=r"`\.prior`"):
         jax.jit(lambda v: gp.GP(u).condition(gp.Data(u.at(x=0), v, 1)))(1.0)
+
+
+def test_a_custom_kernel_with_a_kink_is_refused_only_beyond_its_smoothness():
+    by_hand = gp.Custom(lambda a, b: (1 + abs(a - b)) * jnp.exp(-abs(a - b)), x)
+    assert gp.GP(u, by_hand).std(u.d(x), x=0.3) == pytest.approx(1)
+    with pytest.raises(ValueError, match=r"too rough.*nu=2.5"):
+        gp.GP(u, by_hand).std(u.d(x, 2), x=0.3)

@@ -62,6 +62,49 @@ def test_regression_finds_the_noise():
     check(process, {"x": asked}, 300 + np.sin(12 * asked), 0.06)
 
 
+def test_a_kernel_too_smooth_for_the_source_widens_its_band():
+    source, s = (
+        gp.apply(lambda x: jnp.where(x < 0.4, 1.0, 0.0), x),
+        np.linspace(0, 1, 50),
+    )
+    process = gp.GP(u, gp.SquaredExponential()).condition(
+        gp.Equation(-u.d(x, 2), source, ROD), gp.Data(u.at(x=[0, 1]), [0, 0])
+    )
+    assert "noise_std" not in process.parameters  # zeros at the ends are exact
+    check(
+        process, {"x": s}, 0.32 * s - np.where(s < 0.4, s**2 / 2, 0.4 * s - 0.08), 0.03
+    )
+
+
+def test_resonance_is_refused_and_its_neighbour_is_solved():
+    def solved(w):
+        law = gp.Equation(u.d(x, 2) + w**2 * u, 1 + x, ROD)
+        return gp.GP(u).condition(law, gp.Equation(u.at(x=[0, 1]), 0))
+
+    for w in (np.pi, 2 * np.pi):
+        with pytest.raises(ValueError, match="have a solution"):
+            solved(w)
+    w, s = 2.01 * np.pi, np.linspace(0, 1, 50)
+    wave = (np.cos(w) - 2) / np.sin(w) * np.sin(w * s) - np.cos(w * s)
+    check(solved(w), {"x": s}, (1 + s + wave) / w**2, 1e-4)
+
+
+def test_four_values_give_a_band_that_doubts_the_kernel():
+    s, shares = np.linspace(0, 1, 50), []
+    truth = lambda x: 1 / (1 + 25 * (x - 0.6) ** 2)  # noqa: E731
+    for xs in np.random.default_rng(0).uniform(0, 1, (4, 4)):
+        data = gp.Data(u.at(x=xs), truth(xs), 0)
+        process = gp.GP(u).condition(data)
+        shares.append(
+            [
+                honesty(x.mean(u, x=s), x.std(u, x=s), truth(s), 0)[1]
+                for x in (process, process.prior.condition(data))
+            ]
+        )
+    doubting, certain = np.mean(shares, axis=0)
+    assert doubting > max(0.8, certain + 0.05)
+
+
 @pytest.mark.slow
 def test_the_band_holds_at_a_reentrant_corner():
     shape = gp.Polygon(x=[0, 1, 1, -1, -1, 0], y=[0, 0, 1, 1, -1, -1])

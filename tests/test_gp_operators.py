@@ -9,7 +9,8 @@ import scipy.special
 import sympy
 
 from credax import gp
-from credax.gp.operators import Partial, linearise
+from credax.gp.operators import Partial
+from credax.gp.rows import linearise
 
 t, x, y = gp.coordinates("t x y")
 u, q = gp.unknowns("u q")

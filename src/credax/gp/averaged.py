@@ -59,11 +59,14 @@ class Averaged(Prior):
         return self.best.origin
 
     def _average(self, of_draw: Callable[[Prior], Array], shape: tuple) -> Array:
-        def add(total: Array, draw: dict[str, Array]) -> tuple[Array, None]:
-            process = solve(*filled(self.model, draw), None, 0.0).posterior
-            return total + of_draw(process) / DRAWS, None
+        def add(total: Array, draw: dict[str, Array]) -> tuple[Array, Array]:
+            found = of_draw(solve(*filled(self.model, draw), None, 0.0).posterior)
+            # A draw that is too rough for a derivative has no say in it.
+            counts = jnp.isfinite(found).all()
+            return total + jnp.where(counts, found, 0), counts
 
-        return jax.lax.scan(add, jnp.zeros(shape), self.numbers)[0]
+        total, counts = jax.lax.scan(add, jnp.zeros(shape), self.numbers)
+        return total / counts.sum()
 
 
 def doubts(
@@ -75,11 +78,17 @@ def doubts(
         isinstance(prior, Independent)
         and sum(x.functional.size for x in information) <= FEW_VALUES
         and all(x.functional.is_linear for x in information)
+        # `caution` sizes the prior of a differential equation.
+        and not any(x.is_law and x.functional.order for x in information)
     ):
         return None
     named = (x.name for x in nodes(model, Parameter) if x.role == Role.NAMED)
     model = filled(model, {name: fitted[name] for name in named})
-    return (model, drawn(*model, fitted)) if nodes(model, Parameter) else None
+    if not nodes(model, Parameter):
+        return None
+    # The fit is one of the draws, so that some draw is as smooth as it is.
+    draws = drawn(*model, fitted)
+    return model, {name: x.at[0].set(fitted[name]) for name, x in draws.items()}
 
 
 def drawn(

@@ -11,6 +11,7 @@ from credax.gp.information import Information
 from credax.gp.objective import Objective
 from credax.gp.parameters import Role, filled
 from credax.gp.posterior import Conditioned, targets
+from credax.gp.residuals import ONLY_AT_POINTS
 from credax.gp.rows import Rows
 
 # A difference of log-densities that is no evidence.
@@ -70,11 +71,7 @@ def require_resolved(objective: Objective, point: np.ndarray) -> None:
         is_small & objective.are(Role.STD)
     ).any()
     if is_ripple and objective.law_rows == objective.count:
-        raise ValueError(
-            "The equations could be met only at their points, and not between them. Check "
-            "that they have a solution: fluxes must balance the source, for one. If the "
-            "solution varies quickly, give more `points`."
-        )
+        raise ValueError(ONLY_AT_POINTS)
 
 
 @jax.jit

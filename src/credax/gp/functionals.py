@@ -72,6 +72,12 @@ class Functional:
     def is_linear(self) -> bool:
         return all(term.expression.is_linear for term in self.terms)
 
+    @property
+    def order(self) -> int:
+        """Of its highest derivative."""
+        needs = (need for term in self.terms for need in term.expression.needs)
+        return max((len(need.along) for need in needs), default=0)
+
     def __add__(self, other: Any) -> "Functional":
         if not isinstance(other, Functional):
             other = Functional((Term(_as_number(other), {}, None),))

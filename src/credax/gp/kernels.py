@@ -8,7 +8,6 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from fractions import Fraction
 from typing import Any, ClassVar, Protocol, Self
 
 import equinox as eqx
@@ -18,6 +17,14 @@ import numpy as np
 from jax import Array
 
 from credax.gauss.checks import Numbers, as_real, is_traced
+from credax.gp.derivatives import (
+    SMOOTHEST,
+    Along,
+    Derivatives,
+    by_autodiff,
+    gaussian,
+    matern,
+)
 from credax.gp.operators import (
     ONE,
     Constant,
@@ -28,11 +35,6 @@ from credax.gp.operators import (
 )
 from credax.gp.parameters import as_size, number
 from credax.tracing.program import Program, trace
-
-# The coordinates along which one argument is differentiated, such as ("t", "x", "x").
-Along = tuple[str, ...]
-Derivatives = Callable[[Along, Along], Numbers]
-SMOOTHEST = 8  # derivatives of a Matérn path
 
 
 class Blanks(Protocol):
@@ -164,8 +166,7 @@ class SquaredExponential(Stationary):
     """
 
     def profile(self, order: int, z: Array) -> Array:
-        hermite = np.polynomial.hermite_e.herme2poly([0] * order + [(-1) ** order])
-        return _horner(list(hermite), z) * jnp.exp(-(z**2) / 2)
+        return gaussian(order, z)
 
 
 class Matern(Stationary):
@@ -205,7 +206,7 @@ class Matern(Stationary):
         return jnp.sqrt(2 * number(self.nu))
 
     def profile(self, order: int, z: Array) -> Array:
-        return _matern(order, number(self.nu).astype(int), z)
+        return matern(order, number(self.nu).astype(int), z)
 
     def smoothness(self, along: str) -> Numbers:
         if along not in self.coordinates or not isinstance(self.nu, Constant):
@@ -254,7 +255,7 @@ class Arcsine(Basic):
             rest += sum(a**2 + b**2 + bias * (a - b) ** 2 for a, b in pairs)
             return number(self.std) ** 2 * 2 / np.pi * jnp.arctan(inner * rest**-0.5)
 
-        return _by_autodiff(value, on, left, right)
+        return by_autodiff(value, on, left, right)
 
 
 class Custom(Kernel):
@@ -294,7 +295,7 @@ class Custom(Kernel):
             x, y = jnp.stack(both).reshape(2, len(self.on), -1)
             return jax.vmap(pair, 1)(x, y).reshape(both[0].shape)
 
-        return _by_autodiff(value, self.on, left, right)
+        return by_autodiff(value, self.on, left, right)
 
 
 class Pair(Kernel):
@@ -379,62 +380,3 @@ def _scalar(value: Any, name: str) -> Expression | None:
             'as {"t": 2, "x": 0.5}.'
         )
     return size
-
-
-def _horner(coefficients: Sequence[Any], z: Array) -> Array:
-    return functools.reduce(lambda total, c: total * z + c, reversed(coefficients))
-
-
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _matern(order: int, smoothness: Array, z: Array) -> Array:
-    # The smoothness only picks a row, so that trying another does not compile again.
-    coefficients = jnp.asarray(_matern_polynomials(order))[smoothness]
-    value = _horner(list(coefficients), abs(z)) * jnp.exp(-abs(z))
-    return jnp.where(z < 0, -value, value) if order % 2 else value
-
-
-@_matern.defjvp
-def _matern_slope(order: int, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    return _matern(order, *primals), _matern(order + 1, *primals) * tangents[1]
-
-
-@functools.cache
-def _matern_polynomials(order: int) -> np.ndarray:
-    """For each smoothness, the P for which that derivative is P(z) exp(−z), if z > 0."""
-    table = np.zeros((SMOOTHEST + 1, SMOOTHEST + 1))
-    for p, row in enumerate(table):
-        terms = [
-            Fraction(math.comb(p, i) * 2**i, math.perm(2 * p, i)) for i in range(p + 1)
-        ]
-        for _ in range(order):
-            pairs = enumerate(itertools.pairwise([*terms, 0]), 1)
-            terms = [i * higher - term for i, (term, higher) in pairs]
-        row[: p + 1] = terms
-    return table
-
-
-def _by_autodiff(
-    value: Callable[[Points, Points], Array], on: Along, left: Points, right: Points
-) -> Derivatives:
-    def slope(function: Callable, side: int, name: str) -> Callable:
-        def differentiated(*points: Points) -> Array:
-            def moved(x: Array) -> Array:
-                return function(
-                    *({**p, name: x} if i == side else p for i, p in enumerate(points))
-                )
-
-            x = points[side][name]
-            return jax.jvp(moved, (x,), (jnp.ones_like(x),))[1]
-
-        return differentiated
-
-    def derivative(a: Along, b: Along) -> Numbers:
-        if not {*a, *b} <= set(on):
-            return 0.0
-        function = value
-        for side, along in enumerate((a, b)):
-            for name in along:
-                function = slope(function, side, name)
-        return function(left, right)
-
-    return derivative

@@ -391,23 +391,6 @@ def laplace(expression: Expression, *along: Coordinate) -> Expression:
     return add(*(expression.d(coordinate, 2) for coordinate in along))
 
 
-def linearise(
-    expression: Expression, points: Points, about: Values
-) -> tuple[dict[Partial, Array], Array]:
-    """Coefficients c and an offset, so that it is near offset + Σ c[need] value[need]."""
-    about = {need: jnp.asarray(about[need]) for need in expression.needs}
-    if expression.is_linear:  # so that no rounding comes from `about`
-        about = jax.tree.map(jnp.zeros_like, about)
-    value, change = jax.linearize(
-        lambda values: jnp.asarray(expression.evaluate(points, values), float), about
-    )
-    coefficients = {
-        need: change({n: jnp.full_like(x, n == need) for n, x in about.items()})
-        for need in about
-    }
-    return coefficients, value - sum(coefficients[n] * about[n] for n in about)
-
-
 def as_expression(value: Any, name: str = "coefficient") -> Expression:
     if isinstance(value, Expression):
         return value

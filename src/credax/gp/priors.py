@@ -1,16 +1,19 @@
 """What conditioning needs of a prior, and the usual one: a kernel for each unknown."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.core import eval_context
 
 from credax.gauss.checks import is_traced
-from credax.gp.functionals import Term
-from credax.gp.kernels import Kernel, Matern
+from credax.gp.functionals import Term, nodes
+from credax.gp.kernels import Custom, Kernel, Matern
 from credax.gp.operators import (
     Expression,
     Partial,
@@ -131,6 +134,7 @@ class Independent(Prior):
                 )
             for name in set(need.along):
                 _check_smoothness(kernel, need, name)
+                _check_kinks(kernel, need, name, term)
 
     def _paired(
         self, left: Sites, right: Sites, rows: Callable, columns: Callable
@@ -172,6 +176,31 @@ def _check_smoothness(kernel: Kernel, need: Partial, name: str) -> None:
             f"nu={smoothness + 0.5:g} have {smoothness:g} derivatives along {name}. Use "
             f"gp.Matern(nu={order + 0.5:g}) or smoother."
         )
+
+
+def _check_kinks(kernel: Kernel, need: Partial, name: str, term: Term) -> None:
+    """A user's function does not say how smooth it is, so it is tried at one point."""
+    order, customs = need.along.count(name), nodes(kernel, Custom)
+    if is_traced((customs, term.points)):
+        return
+    for custom in customs:
+        if name in custom.on and custom.coordinates <= term.points.keys():
+            point = {x: np.ravel(term.points[x])[:1] for x in custom.on}
+            with eval_context():
+                if _is_kinked(custom, point, (name,) * order):
+                    raise ValueError(
+                        f"The gp.Custom kernel of {need.unknown} is too rough for {need}: it "
+                        f"needs {2 * order} derivatives along {name} where two points meet. "
+                        f"Use gp.Matern(nu={order + 0.5:g}) or smoother."
+                    )
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _is_kinked(kernel: Kernel, point: dict, high: tuple[str, ...]) -> Array:
+    """At a kink, derivatives are taken from one side, which breaks the symmetry."""
+    between, low = kernel.between(point, point), high[1:]
+    size = abs(between(high, high) * between(low, low)) ** 0.5
+    return jnp.any(abs(between(high, low) - between(low, high)) > 1e-6 * size)
 
 
 def _unless_rough(kernel: Kernel, along: tuple[str, ...]) -> Any:

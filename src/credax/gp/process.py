@@ -12,7 +12,8 @@ from jax.core import eval_context
 
 from credax.fitting import Fit
 from credax.gauss.checks import Numbers, as_key, is_traced
-from credax.gp import queries
+from credax.gp import queries, residuals
+from credax.gp.averaged import Averaged, doubts
 from credax.gp.functionals import Functional, Term, as_functional, nodes
 from credax.gp.information import Data, Information, flattened
 from credax.gp.kernels import changed
@@ -67,6 +68,9 @@ class GP(eqx.Module):
     _solved: Solved | None
     _estimates: Estimates | None
     _nudged: tuple["GP", ...]  # along each direction in which parameters are uncertain
+    _doubts: (
+        tuple[Any, dict[str, Array]] | None
+    )  # a model, and draws of its open numbers
 
     def __init__(self, unknowns: Any, kernel: Any = None, mean: Any = None) -> None:
         if not isinstance(unknowns, Prior):
@@ -75,7 +79,7 @@ class GP(eqx.Module):
             raise TypeError("A gp.Prior has its own `kernel` and `mean`.")
         self._open, self.information, self._nudged = unknowns, (), ()
         self.parameters, self._held = {}, {}
-        self._closed = self._solved = self._estimates = None
+        self._closed = self._solved = self._estimates = self._doubts = None
 
     def condition(self, *information: Information | Sequence[Any]) -> "GP":
         """The process that also knows these equations and data.
@@ -88,18 +92,31 @@ class GP(eqx.Module):
         given = ordered([*self.information, *filled(new, self._held)])
         model = self._completed(given, [each.functional for each in given])
         require_size(*model)
-        values, at, estimates = {}, None, None
+        values, at, estimates, draws = {}, None, None, None
         if nodes(model, Parameter):
             if is_traced(model):
                 raise TypeError(UNDER_TRACE)
             with eval_context():  # numbers that jit closes over are still numbers
                 values, at, estimates = estimate(*model)
-        start = changed(self, information=given, _estimates=estimates, _nudged=())
+                draws = doubts(model, values)
+        start = changed(
+            self, information=given, _estimates=estimates, _nudged=(), _doubts=None
+        )
         process = start._with(model, values, at)
         if not is_traced(process._solved):
             require_sound(process._outcome, given)
+        if (
+            values
+            and not is_traced(process._solved)
+            and residuals.may_ripple(model[0], values)
+        ):
+            closed = filled(model[1], values)
+            if noises := residuals.unforeseen(process._outcome.posterior, closed):
+                model = model[0], residuals.loosened(model[1], noises)
+                process = start._with(model, values, at)
+                require_sound(process._outcome, given)
         nudged = (start._with(model, x, at) for x in _nudges(model, values, estimates))
-        return changed(process, _nudged=tuple(nudged))
+        return changed(process, _nudged=tuple(nudged), _doubts=draws)
 
     def mean(self, what: Any, /, **points: Any) -> Array:
         """The posterior mean, shaped like the points."""
@@ -107,7 +124,7 @@ class GP(eqx.Module):
         return self._ask(queries.mean, functional).reshape(functional.shape)
 
     def std(self, what: Any, /, **points: Any) -> Array:
-        """The standard deviation, which includes that of fitted `Parameter`s."""
+        """The standard deviation, which includes the doubt about fitted numbers."""
         functional = as_functional(what, points)
         variance = self._ask(queries.variance, functional)
         variance += sum(x**2 for x in self._shifts(functional))
@@ -245,7 +262,10 @@ class GP(eqx.Module):
         prior, information = self._closed
         _checked(prior, [term for each in functionals for term in each.terms])
         count = count_sites([each.functional for each in information])
-        found = query(self._solved.posterior, functionals, count)
+        posterior = self._solved.posterior
+        if self._doubts is not None and query is not queries.mean:
+            posterior = Averaged(posterior, *self._doubts, count)
+        found = query(posterior, functionals, count)
         if not is_traced(self._solved.flaws):
             return found
         return eqx.error_if(

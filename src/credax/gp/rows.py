@@ -9,7 +9,7 @@ from jax import Array
 
 from credax.gauss.checks import Numbers
 from credax.gp.functionals import Functional, Term
-from credax.gp.operators import Partial, Values, linearise, same_rank
+from credax.gp.operators import Expression, Partial, Points, Values, same_rank
 from credax.tracing.pytree import pytree
 
 
@@ -105,6 +105,23 @@ class Rows:
 
     def on_both_sides(self, matrix: Array) -> Array:
         return self.summed(self.summed(matrix).T)
+
+
+def linearise(
+    expression: Expression, points: Points, about: Values
+) -> tuple[dict[Partial, Array], Array]:
+    """Coefficients c and an offset, so that it is near offset + Σ c[need] value[need]."""
+    about = {need: jnp.asarray(about[need]) for need in expression.needs}
+    if expression.is_linear:  # so that no rounding comes from `about`
+        about = jax.tree.map(jnp.zeros_like, about)
+    value, change = jax.linearize(
+        lambda values: jnp.asarray(expression.evaluate(points, values), float), about
+    )
+    coefficients = {
+        need: change({n: jnp.full_like(x, n == need) for n, x in about.items()})
+        for need in about
+    }
+    return coefficients, value - sum(coefficients[n] * about[n] for n in about)
 
 
 def placed_terms(functionals: Sequence[Functional]) -> Iterator[tuple[Term, slice]]:

@@ -67,6 +67,9 @@ class Survey:
             return information
         self.require_numbers()
         values = information.values[~np.isnan(information.values)]
+        # Exact zeros are a boundary condition, and give no unit to measure noise in.
+        if self.has_laws_and_data and not values.any():
+            return changed(information, noise_std=Constant(np.zeros(())))
         size = (values.std() or abs(values).max() if values.size else 0) or 1.0
         noise = self.parameter("noise_std", Role.NOISE, size / 10, 1e-7, 1e3)
         return changed(information, noise_std=noise)
