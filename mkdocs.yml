@@ -19,6 +19,10 @@ nav:
   - Observations: observations.md
   - Fitting: fitting.md
   - Assimilation: assimilation.md
+  - Gaussian processes: gp.md
+  - Gaussian processes in time: gp-evolution.md
+  - Few data, and many: gp-data.md
+  - Priors that solve the PDE: exact-priors.md
   - Notebooks:
       - notebooks/solve_ode.py
       - notebooks/doses.py
@@ -34,8 +38,13 @@ nav:
       - notebooks/nile_and_co2.py
       - notebooks/lorenz96.py
       - notebooks/reaction_diffusion_filter.py
+      - notebooks/processor_die.py
+      - notebooks/gp_evolution.py
+      - notebooks/gp_data.py
+      - notebooks/exact_priors.py
   - Benchmarks: benchmarks.md
   - API: api.md
+  - API of credax.gp: gp-api.md
 
 exclude_docs: |
   /hooks.py

@@ -84,9 +84,22 @@ def linear(t, y, args):
     return [y[1], args[0][0] * y[0]]
 
 
+@pytest.mark.parametrize("size", [0, 1e-30])
+def test_a_solution_far_smaller_than_the_guess(size):
+    sol = solved([-49, 0, 0, 0, 0], ends(0, size), (1, 1))
+    np.testing.assert_allclose(
+        sol.mean[:, 0], size * np.sin(7 * TS) / np.sin(7), atol=2e-36
+    )
+
+
 def test_coupled_conditions():
     sol = solved([4, 0, 0, 0, 0], [[1, 0, -1, 0, 0], [0, 1, 0, -1, -1]])
     assert_honest(sol.mean[:, 0], sol.std[:, 0], np.cosh(2 * TS - 1) / (4 * np.sinh(1)))
+
+
+def test_the_bars_are_honest_at_the_ends_alone():
+    sol = solved([-144, 0, 0, 0, 0], ends(0, 1), ts=[0, 1])
+    assert_honest(sol.mean[:, 1], sol.std[:, 1], 12 * np.cos([0, 12]) / np.sin(12))
 
 
 def test_a_tolerance_is_met():
@@ -183,6 +196,19 @@ def test_an_eigenvalue_of_mathieus_equation_in_second_order():
     assert abs(found.mean - scipy.special.mathieu_a(4, 5)) <= 2 * found.std < 1e-6
     truth = scipy.special.mathieu_cem(4, 5, np.degrees(ts))[0]
     assert_honest(sol.mean[0], sol.std[0], truth / truth[0])
+
+
+@pytest.mark.slow
+def test_a_high_mode_is_that_of_the_guess():
+    rate = 200 * np.pi
+    sol = cx.solve_bvp(
+        cx.SecondOrder(lambda t, y, v, square: -square * y),
+        lambda a, b, _: [a[0], b[0], a[1] - 1],
+        lambda t: (jnp.sin(rate * t) / rate, jnp.cos(rate * t)),
+        TS,
+        cx.Unknown(1.001 * rate**2),
+    )
+    assert float(sol.unknowns.mean) == pytest.approx(rate**2, rel=1e-9)
 
 
 @pytest.mark.slow
@@ -329,6 +355,22 @@ def test_an_uncertain_parameter_propagates(rule, tolerance):
         np.average(tips, weights=weights), rel=tolerance
     )
     assert sol.std[0][-1] == pytest.approx(std, rel=tolerance)
+
+
+@pytest.mark.slow
+def test_an_uncertain_eigenvalue_stays_on_its_mode():
+    sol = cx.solve_bvp(
+        cx.SecondOrder(lambda t, y, v, args: -args[1] / args[0] ** 2 * y),
+        lambda a, b, _: [a[0], b[0], a[1] - 1],
+        (np.sin(3 * TS) / 3, np.cos(3 * TS)),
+        TS,
+        (cx.Gaussian(1.0, std=0.18), cx.Unknown(9.0)),
+        max_steps=40,
+    )
+    assert float(sol.unknowns[1].mean) == pytest.approx(
+        np.pi**2 * (1 + 0.18**2), rel=1e-5
+    )
+    assert sol.std[0].max() < 1e-7
 
 
 @pytest.mark.slow

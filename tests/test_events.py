@@ -242,3 +242,10 @@ def test_hundreds_of_events_do_not_drift(x64):
     errors = abs(np.asarray(events.times) - np.log(2) * np.arange(1, 289))
     assert np.all(errors <= 2 * np.asarray(events.time_std))
     assert errors.max() < (1e-6 if x64 else 1e-3)
+
+
+def test_a_pulse_whose_tails_overflow_is_found():
+    def pulse(t, y, _):
+        return 5e3 / jnp.cosh((t - 0.37) / 1e-4) ** 2
+
+    assert float(cx.solve(pulse, 0.0, [0, 1]).mean[-1]) == pytest.approx(1, rel=1e-5)

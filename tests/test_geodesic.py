@@ -42,6 +42,36 @@ def test_the_path_goes_round_a_hill_though_the_line_over_it_is_a_geodesic():
 
 
 @pytest.mark.slow
+def test_a_fast_lane_beside_the_line_is_taken():
+    def lane(x, _):
+        return 1 - 0.99 * jnp.exp(-((x[1] - 0.6) ** 2) / 0.02)
+
+    assert cx.geodesic(lane, [-1, 0], [1, 0]).length.mean < 0.6 + 2 * 0.1 + 0.6
+
+
+@pytest.mark.slow
+def test_the_long_way_round_a_sphere_is_refused():
+    with pytest.raises(cx.SolveError):
+        cx.geodesic(
+            lambda x, _: [1, jnp.sin(x[0]) ** 2], [np.pi / 2, 0], [np.pi / 2, 4]
+        )
+
+
+@pytest.mark.slow
+def test_the_lengths_gradient():
+    def length(end):
+        return cx.geodesic(
+            half_plane, [-1.0, 1], end, np.array(1), max_steps=40
+        ).length.mean
+
+    def exact(end):
+        return jnp.arccosh(1 + jnp.sum((end - jnp.array([-1, 1])) ** 2) / (2 * end[1]))
+
+    end = jnp.array([1.0, 2.0])
+    np.testing.assert_allclose(jax.grad(length)(end), jax.grad(exact)(end), rtol=1e-7)
+
+
+@pytest.mark.slow
 def test_the_metrics_uncertainty_reaches_the_paths_and_the_length():
     def moved(x, floor):
         return 1 / (x[1] - floor) ** 2

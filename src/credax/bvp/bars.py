@@ -21,14 +21,16 @@ ROUNDING = 3
 DRAWS = 64
 
 
-def error_std(found: Found, elapsed: Array, mean: Array) -> Array:
+def error_std(found: Found, elapsed: Array, mean: Array, t0: Array) -> Array:
     path, twin = found.path, found.twin
+    # Times in float32 were probably rounded from those that the user meant.
+    origin = abs(t0) * (mean.dtype.itemsize < 8)
 
     def extremes(interval: Interval) -> tuple[Array, Array]:
         states = path.within(interval, GAUSS)
         gaps = states - twin(interval.elapsed(GAUSS))
         rounding = jnp.finfo(mean.dtype).eps * abs(states).max(axis=0)
-        return abs(gaps).max(axis=0), rounding + interval.jitter(states) / 4
+        return abs(gaps).max(axis=0), rounding + interval.jitter(states, origin) / 4
 
     gaps, roundings = path.mesh.each(extremes, path.intervals)
     k, share = jax.vmap(path.mesh.locate)(elapsed)
@@ -40,10 +42,7 @@ def error_std(found: Found, elapsed: Array, mean: Array) -> Array:
         for values in (found.rounding, found.twin_error)
     )
     rounding += roundings[k]
-    twin_error *= ROUGH
-    # Stiff intervals pass an error on undamped, and then the twin has it too.
-    local = found.local_errors[j]
-    twin_error += local * jnp.where(local > 0, local / (local + gaps[k] / 10), 0) ** 2
+    twin_error = ROUGH * twin_error + found.local_errors[j]
     gap = mean - twin(elapsed)
     return norm(WIDTH * gap, floor, WIDTH * twin_error, ROUNDING * rounding)
 

@@ -34,10 +34,10 @@ class Interval(NamedTuple):
     def elapsed(self, shares: Array | np.ndarray) -> Array:
         return self.start + self.width * jnp.asarray(shares, self.width.dtype)
 
-    def jitter(self, states: Array) -> Array:
+    def jitter(self, states: Array, origin: Array | float = 0.0) -> Array:
         """How far rounding a time moves the state, judged by some states within."""
         slope = (states.max(axis=0) - states.min(axis=0)) / self.width
-        return jnp.finfo(slope.dtype).eps * (self.start + self.width) * slope
+        return jnp.finfo(slope.dtype).eps * (origin + self.start + self.width) * slope
 
     def rates_at(self, shares: Array | np.ndarray) -> Array:
         return times(_weights(shares, 0, self.rates.dtype), self.rates)

@@ -12,6 +12,7 @@ from jaxtyping import PyTree
 
 from credax.bvp.collocation import Interval
 from credax.bvp.equations import Equations
+from credax.bvp.guess import FEWEST
 from credax.bvp.path import Path
 from credax.bvp.search import Found, search
 from credax.bvp.unknown import is_unknown
@@ -58,12 +59,17 @@ def continued(
         is_solved = found.result == Result.success
         change = jnp.zeros_like(share)
         if not is_fallback:
-            # A long stride may land on another branch.
+            # A long stride may land on another branch, unless one iteration was enough.
             change = jnp.where(is_fresh, 0, _change(last.guess, found))
-            is_solved &= (change <= LARGEST_CHANGE) | (
-                share - last.reached <= SURE_STRIDE
+            is_sure = (share - last.reached <= SURE_STRIDE) | (
+                found.iterations == found.meshes
             )
-        is_retry = is_fresh & (share == 1) & (found.result == Result.no_convergence)
+            is_solved &= is_sure | (change <= LARGEST_CHANGE)
+        is_singular = found.result == Result.singular
+        is_retry = is_fresh & (share == 1)
+        is_retry &= is_singular | (found.result == Result.no_convergence)
+        # A detailed guess is worth finer meshes before it is given up.
+        is_retry &= ~found.is_cramped | (guess.mesh.count <= FEWEST)
         is_last = is_fresh | found.is_cramped
         is_over = jnp.where(is_solved, share == 1, is_last & ~is_retry)
 
@@ -71,13 +77,18 @@ def continued(
         growth = jnp.where(
             is_solved, jnp.where(is_easy & (change < LARGEST_CHANGE / 2), 2, 1), 0.25
         )
-        stride = jnp.where(is_fresh, FIRST_STRIDE, (share - last.reached) * growth)
+        stride = jnp.where(
+            is_fresh,
+            FIRST_STRIDE if is_fallback else 1.0,
+            (share - last.reached) * growth,
+        )
         reached = jnp.where(is_solved, share, last.reached)
         is_stuck = (stride < SHORTEST_STRIDE) | (last.tries >= MOST_STAGES)
         is_stalled = is_stuck & ~is_over
+        stalled = Result.continuation_stalled
         if is_fallback:
             is_stalled |= is_over & is_fresh & (share < 1)
-        stalled = Result.no_convergence if is_fallback else Result.continuation_stalled
+            stalled = Result.where(is_singular, Result.singular, Result.no_convergence)
         found = found._replace(
             result=Result.where(is_stalled, stalled, found.result),
             iterations=last.found.iterations + found.iterations,

@@ -1,5 +1,6 @@
 """Shortest paths under a metric, as a boundary value problem."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -11,17 +12,21 @@ from jax.tree_util import Partial
 
 from credax.bvp.algebra import inverse, times
 from credax.bvp.shortest import rough_path
-from credax.bvp.solve import solve_bvp
+from credax.bvp.solve import raising, solve_bvp
 from credax.bvp.unknown import Unknown
 from credax.gauss import Gaussian
 from credax.gauss.checks import as_real, is_traced
 from credax.gauss.roots import safe_sqrt
 from credax.ode.forms import SecondOrder
 from credax.ode.inputs import as_count, as_state, called
+from credax.ode.result import Result
 from credax.ode.solution import Solution
 from credax.ode.uncertain import means
 from credax.tracing.program import trace
 from credax.tracing.pytree import pytree
+
+# The rough length may be too short by this factor, since its segments are long.
+SLACK = 1.05
 
 
 @pytree
@@ -88,6 +93,8 @@ def geodesic(
             f"{ends[0].shape} and {ends[1].shape}."
         )
     ends = [x.astype(dtype) for x in ends]
+    if not is_traced(ends) and not np.isfinite(ends).all():
+        raise ValueError("`start` or `end` holds NaN or infinity. Give finite numbers.")
     if guess is not None:
         guess = as_real(guess, "guess").astype(dtype)
         if guess.ndim != 2 or guess.shape[1:] != ends[0].shape or len(guess) < 2:
@@ -109,7 +116,24 @@ def geodesic(
         (args, start, end, Unknown(length)),
         **options,
     )
-    return Geodesic(solution)
+    return _unless_longer(Geodesic(solution), length, options.get("throw", True))
+
+
+def _unless_longer(found: Geodesic, rough: Array, throw: bool) -> Geodesic:
+    """A failure, if the solve left the rough path for a longer geodesic."""
+    solution, length = found.solution, found.length
+    is_longer = length.mean - 3 * length.std > SLACK * rough  # pyright: ignore[reportOperatorIssue]
+    result = Result.where(is_longer, Result.not_shortest, solution.result)
+    parts = solution.mean, solution.std, solution.unknowns
+    mean, std, unknowns = raising(
+        jax.tree.map(lambda x: jnp.where(is_longer, jnp.nan, x), parts),
+        result,
+        is_longer,
+        throw,
+        rough.dtype,
+    )
+    changes = {"mean": mean, "std": std, "unknowns": unknowns, "result": result}
+    return Geodesic(dataclasses.replace(solution, **changes))
 
 
 def _matrix(metric: Any, args: Any, x: Array) -> Array:

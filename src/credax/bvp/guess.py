@@ -16,31 +16,38 @@ from credax.ode.inputs import as_state, written_in_jax
 from credax.ode.layout import Layout
 from credax.ode.solution import Solution
 
-FEWEST, MOST = 6, 40  # intervals in the first mesh
-FUNCTION_SAMPLES = 257
+FEWEST = 6  # intervals in the first mesh
+FUNCTION_SAMPLES = 2049
 
 
 class Table(NamedTuple):
     ts: Numbers
     states: Numbers  # a row for each time, or one for all
 
-    def first_nodes(self, equations: Equations, most: int) -> Array:
-        """Closer where the times are, and where the guess changes."""
+    def first_mesh(self, equations: Equations, most: int) -> Mesh:
+        """Closer where the times are and where the guess changes, and fit for its swings."""
         elapsed = equations.system.elapsed(self.ts)
         steps = jnp.diff(elapsed)
-        weights = [steps, jnp.ones_like(steps)]
-        count = FEWEST
+        weights, count = [steps, jnp.ones_like(steps)], FEWEST
+        room = min(
+            most, FEWEST if len(self.states) == 1 else max(len(steps) // 2, FEWEST)
+        )
         if len(self.states) > 1:
             changes = abs(jnp.diff(self.states, axis=0))
             weights += [jax.vmap(_shares, 1)(changes).sum(axis=0)]
-            count = int(np.clip(len(self.ts) // 4, FEWEST, MOST))
+            swings = jnp.nanmax(
+                changes.sum(axis=0) / jnp.ptp(self.states, axis=0), initial=0
+            )
+            count = jnp.ceil(2 * FEWEST + 2 * swings)
+        count = jnp.minimum(count, room).astype(np.int32)
         measure = sum(_shares(jnp.where(steps > 0, x, 0)) for x in weights)
         measure = jnp.pad(jnp.cumsum(measure), (1, 0))
-        levels = jnp.linspace(
-            0, measure[-1], min(count, most) + 1, dtype=measure.dtype
-        )[1:-1]
-        inner = jnp.interp(levels, measure, elapsed)
-        return jnp.concatenate([elapsed[:1], inner, elapsed[-1:]])
+        index = jnp.arange(room + 1)
+        nodes = jnp.interp(
+            index.astype(measure.dtype) * measure[-1] / count, measure, elapsed
+        )
+        nodes = jnp.where(index == 0, 0, jnp.where(index < count, nodes, elapsed[-1]))
+        return Mesh(nodes, count, False)
 
     def path(self, equations: Equations, nodes: Array, count: Array, room: int) -> Path:
         system = equations.system
@@ -54,6 +61,7 @@ class Table(NamedTuple):
                 self.states[k + 1] - self.states[k]
             )
 
+        nodes = nodes[: room + 1]
         padded = jnp.pad(nodes, (0, room + 1 - len(nodes)), constant_values=system.span)
         mesh = Mesh(padded, count, False)
         return path_through(

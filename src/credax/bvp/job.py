@@ -15,7 +15,7 @@ from credax.bvp.bars import correlation_root, error_std
 from credax.bvp.continuation import continued, weakened
 from credax.bvp.equations import Equations
 from credax.bvp.guess import Table
-from credax.bvp.path import Path, Values
+from credax.bvp.path import Mesh, Path, Values
 from credax.bvp.pins import moving_nodes
 from credax.bvp.search import Found, search
 from credax.bvp.smoother import linearise
@@ -91,8 +91,8 @@ class BoundaryJob:
     def laws(self, t: Array, y: Array) -> PyTree:
         return self.system.field(t, y), self.equations.conditions(y, 2 * y)
 
-    def _first_nodes(self) -> Array:
-        return self.guess.first_nodes(self.equations, self.rooms[-1] // 2)
+    def _first_mesh(self) -> Mesh:
+        return self.guess.first_mesh(self.equations, self.rooms[-1] // 2)
 
     def _roots(self, ts: Array) -> PyTree:
         root = jnp.moveaxis(stop_gradient(self)._read(ts, True).spread, -1, 0)
@@ -103,32 +103,32 @@ class BoundaryJob:
 
     def with_kept(self) -> "BoundaryJob":
         """Solved in its last room, so that reading it need not solve again."""
-        inputs = self, self._first_nodes(), None, jnp.array(True)
+        inputs = self, self._first_mesh(), None, jnp.array(True)
         kept = in_one_kernel(lambda inputs: _find(self.rooms[-1], *inputs), inputs)
         return dataclasses.replace(self, kept=kept, rooms=self.rooms[-1:])
 
     def _read(self, ts: Array, correlates: bool) -> Reading:
         fixed = stop_gradient(self)
-        inputs = self.equations, ts, fixed, fixed._first_nodes()
+        inputs = self.equations, ts, fixed, fixed._first_mesh()
         return differentiable(functools.partial(_reading, correlates), inputs, few=8)
 
 
 def _reading(correlates: bool, inputs: tuple, how: Pass) -> Reading:
-    equations, ts, job, nodes = inputs
-    probe = None
-    if how.direction is not None:
-        probe = jax.tree.map(_tangent, equations, how.direction[0])
+    equations, ts, job, first = inputs
+    direction = how.direction and how.direction[0]
 
     def within(room: int, is_wanted: Array) -> Reading:
         find = jax.custom_batching.sequential_vmap(functools.partial(_find, room))
-        found, counts = job.kept or find(*stop_gradient((job, nodes, probe)), is_wanted)
+        found, counts = job.kept or find(
+            *stop_gradient((job, first, direction)), is_wanted
+        )
         elapsed = equations.system.elapsed(ts)
         mean = _implicit(equations, found, how.reverse)(elapsed)
         elapsed, fixed = stop_gradient((elapsed, mean))
         if correlates:
             spread = correlation_root(job.equations, found, elapsed)
         else:
-            spread = error_std(found, elapsed, fixed)
+            spread = error_std(found, elapsed, fixed, job.system.t0)
         return Reading(mean, spread, found.result, counts)
 
     reading = within(job.rooms[0], jnp.array(True))
@@ -140,18 +140,23 @@ def _reading(correlates: bool, inputs: tuple, how: Pass) -> Reading:
 
 
 def _find(
-    room: int, job: BoundaryJob, nodes: Array, probe: Equations | None, is_wanted: Array
+    room: int,
+    job: BoundaryJob,
+    first: Mesh,
+    direction: Equations | None,
+    is_wanted: Array,
 ) -> tuple[Found, dict[str, Array]]:
     equations, tolerance = job.equations, job.tolerance
+    probe = direction and jax.tree.map(_tangent, equations, direction)
     fault = Result.where(job.system.span > 0, Result.success, Result.no_span)
     for result, is_found in faults(jnp, job.guess.ts, tolerance, None):
         fault = Result.where(is_found, result, fault)
     is_posed = fault == Result.success
-    count = jnp.where(is_wanted & is_posed, len(nodes) - 1, 0).astype(np.int32)
-    guess = job.guess.path(equations, nodes, count, room)
+    count = jnp.where(is_wanted & is_posed, first.count, 0).astype(np.int32)
+    guess = job.guess.path(equations, first.nodes, count, room)
     if job.staged is None:
         probe = probe and dataclasses.replace(
-            probe, strength=jnp.zeros(equations.size, nodes.dtype)
+            probe, strength=jnp.zeros(equations.size, first.nodes.dtype)
         )
         found, share = continued(
             weakened(equations, guess), tolerance, guess, probe, True
@@ -194,4 +199,6 @@ def _root_jvp(primals: tuple, tangents: tuple) -> tuple[Values, Values]:
 
 
 def _tangent(leaf: Array, change: Array | None) -> Any:
+    if not jnp.issubdtype(jnp.result_type(leaf), jnp.inexact):
+        return np.zeros(jnp.shape(leaf), jax.dtypes.float0)
     return jnp.zeros_like(leaf) if change is None else change

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from credax.bvp.collocation import STAGES
 from credax.bvp.continuation import between
 from credax.bvp.equations import Equations
-from credax.bvp.guess import MOST, Table, readings
+from credax.bvp.guess import Table, readings
 from credax.bvp.job import BoundaryJob
 from credax.bvp.unknown import filled, unknowns
 from credax.gauss.checks import is_traced
@@ -36,7 +36,7 @@ from credax.ode.tolerance import Tolerance
 from credax.tracing.program import trace
 from credax.tracing.pytree import pytree, static
 
-SMALL_ROOM, USUAL_ROOM = 128, 8192
+LEAST_ROOM, SMALL_ROOM, USUAL_ROOM = 80, 128, 8192
 
 
 class Options(NamedTuple):
@@ -144,6 +144,8 @@ def pose(
         rooms = _rooms(options.max_steps, equations, size, len(times))
         job = BoundaryJob(equations, tolerance, table, posed.staged(), layout, rooms)
         return job, posed, times
+    if isinstance(errors[-1], TypeError) and len(errors) == 1:
+        raise errors[-1]
     errors[-1].add_note(
         f"`guess` has shape {jax.tree.map(np.shape, state)}. It must be one state, or one "
         f"for each of the {len(times)} times, with time as the first axis."
@@ -191,7 +193,7 @@ def _rooms(
     )
     numbers = 3 * (rates * (rates + size) + 5 * size**2)  # an interval's, with copies
     fitting = LARGEST_ARRAY_BYTES // (numbers * dtype.itemsize)
-    room = int(np.clip(fitting, 2 * MOST, USUAL_ROOM))
+    room = int(np.clip(fitting, LEAST_ROOM, USUAL_ROOM))
     if max_steps is not None:
         room = 2 * as_count(max_steps, "max_steps")
     cure = "Lower `max_steps`, or use fewer equations."

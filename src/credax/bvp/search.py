@@ -29,7 +29,7 @@ class Found(NamedTuple):
     path: Path
     twin: Path  # on a mesh with twice the intervals
     twin_error: Values  # as far as it is carried from node to node
-    local_errors: Array  # the twin's, within each interval
+    local_errors: Array  # in each of its intervals, as far as the twins share them
     rounding: Values  # on the twin's mesh
     scale: Array
     result: Result
@@ -61,7 +61,6 @@ class Round(NamedTuple):
     restarts: Array
     strictness: Array  # the error of one interval that the whole can bear
     gauge: Gauge
-    defects: Array  # see `Survey`
     steps: Step
     is_running: Array
 
@@ -77,7 +76,7 @@ def search(
     pins = switching_times(equations.system, guess.mesh.room)
     typical = guess.sizes()
     eps = jnp.finfo(typical.dtype).eps
-    least = eps**1.5 * jnp.where(typical.max() > 0, typical.max(), eps**2)
+    least = eps**3 * jnp.where(typical.max() > 0, typical.max(), eps**2)
     first_gauge = Gauge(tolerance, typical, 0 * typical)
 
     def step(last: Round) -> Round:
@@ -96,8 +95,14 @@ def search(
             path.mesh.fold(jnp.maximum, errors.errors) <= last.strictness
         )
         is_twin, wants_twin = last.is_twin & is_solved, is_fine & ~last.is_twin
-        twin_error, gap = compare(
-            last.found.path, last.defects, path, solved, errors, gauge, is_twin
+        twin_error, local_errors, gap = compare(
+            last.found.path,
+            last.found.local_errors,
+            path,
+            solved,
+            errors,
+            gauge,
+            is_twin,
         )
         is_done = is_twin & is_fine & (gap <= 1)
 
@@ -112,7 +117,7 @@ def search(
             path=choose(is_twin, last.found.path, path),
             twin=path,
             twin_error=twin_error,
-            local_errors=errors.absolute,
+            local_errors=local_errors,
             rounding=solved.rounding,
             scale=gauge.scale,
             result=Result.where(
@@ -130,7 +135,6 @@ def search(
             restarts=restarts,
             strictness=strictness,
             gauge=gauge,
-            defects=errors.defects,
             steps=solved.smoother.steps,
             is_running=is_open & ~is_cramped,
         )
@@ -146,7 +150,6 @@ def search(
         restarts=found.meshes,
         strictness=jnp.ones_like(least),
         gauge=first_gauge,
-        defects=guess.values.rates[:, 0],
         steps=Step.blank(guess),
         is_running=(guess.mesh.count > 0) & (mesh.count <= mesh.room),
     )

@@ -12,10 +12,11 @@ from jaxtyping import ArrayLike, PyTree
 
 from credax.bvp.job import BoundaryJob
 from credax.bvp.pose import Options, Posed, pose
-from credax.bvp.unknown import reported
+from credax.bvp.unknown import is_special, reported
+from credax.gauss import Gaussian
 from credax.gauss.checks import is_traced
 from credax.ode.ensemble import Ensemble
-from credax.ode.propagation import Propagation
+from credax.ode.propagation import Linearised, Propagation
 from credax.ode.result import Result, checked, is_failure, raise_on_failure
 from credax.ode.solution import Solution
 from credax.ode.uncertain import ensemble_of, gaussians, means
@@ -78,6 +79,9 @@ def solve_bvp(
     )
     work: BoundaryJob | Ensemble = job
     if not is_certain:
+        if continuation is None and not isinstance(propagation, Linearised):
+            # Each solve is followed from the mean's, so that all lie on one branch.
+            posed = dataclasses.replace(posed, continuation=_centres(args))
         posing, size = Partial(_with_args, posed, job), job.guess.states.shape[1]
         work = ensemble_of(job, posing, args, propagation, len(times), size)
     if is_certain and not is_traced((job, times)):
@@ -86,14 +90,29 @@ def solve_bvp(
         outcome = _run(work, times)
     times, moments, found, result, stats, failed = outcome
     del stats["is_cramped"]
-    nowhere = np.full((), np.nan, times.dtype)
-    if throw and is_traced(failed):
-        moments, found = checked((moments, found), result, nowhere)
-    elif throw and failed:
-        raise_on_failure(result, nowhere)
+    moments, found = raising((moments, found), result, failed, throw, times.dtype)
     mean, std, parts, root = moments
     found = reported(args, *found)
     return Solution(times, mean, std, result, stats, None, found, parts, root, work, ())
+
+
+def raising(
+    value: PyTree, result: Result, failed: Array, throw: bool, dtype: np.dtype
+) -> PyTree:
+    """`value`, unless the solve failed. Such a failure is at no one time."""
+    nowhere = np.full((), np.nan, dtype)
+    if throw and is_traced(failed):
+        return checked(value, result, nowhere)
+    if throw and failed:
+        raise_on_failure(result, nowhere)
+    return value
+
+
+def _centres(args: Any) -> Any:
+    """The mean of each Gaussian, and None elsewhere."""
+    return jax.tree.map(
+        lambda x: x.mean if isinstance(x, Gaussian) else None, args, is_leaf=is_special
+    )
 
 
 def _with_args(posed: Posed, job: BoundaryJob, args: Any) -> BoundaryJob:

@@ -63,29 +63,28 @@ def survey(
 
 def compare(
     path: Path,
-    defects: Array,
+    errors: Array,
     twin: Path,
     solved: Iterate,
     survey: Survey,
     gauge: Gauge,
     is_twin: Array,
-) -> tuple[Values, Array]:
-    """The twin's own error, and the largest of the path's in units of what is allowed.
+) -> tuple[Values, Array, Array]:
+    """The twin's carried and local errors, and the path's in units of what is allowed.
 
-    `defects` are the path's, and `solved` and `survey` are the twin's.
+    `errors` are the path's local ones, and `solved` and `survey` are the twin's.
     """
     mesh = Mesh(twin.mesh.nodes, jnp.where(is_twin, twin.mesh.count, 0), False)
     smoother = solved.smoother
     smoother = smoother._replace(
         path=Path(mesh, twin.values, twin.direction, twin.order)
     )
-    # Beside a jump in the field the twins can agree by chance. There, halving an
-    # interval does little for its defect, which is then carried on as an error.
-    before = jnp.repeat(defects, 2, axis=0)[: mesh.room]
-    stubborn = jnp.where(
-        survey.defects > 0, survey.defects / (survey.defects + before / 4), 0
-    )
-    carried = (survey.defects * stubborn**4 / 4)[:, None]
+    # Halving cuts a smooth error 128-fold. One that stays, the twins may well share: that
+    # beside a jump in the field, or one that stiff intervals pass on undamped.
+    before = jnp.repeat(errors, 2, axis=0)[: mesh.room]
+    ratio = jnp.where(survey.absolute > 0, survey.absolute / before, 0)
+    stubborn = jnp.clip(4 * ratio - 0.25, 0, 1) ** 2
+    carried = (survey.defects * stubborn.max(axis=1, keepdims=True) / 6)[:, None]
     defects = jnp.broadcast_to(carried, twin.values.rates.shape)
     blank = jax.tree.map(jnp.zeros_like, smoother.rounding)
     twin_error = smoother.solve(Residual(defects, blank.gaps, blank.conditions))
@@ -103,7 +102,8 @@ def compare(
     excesses = mesh.each(
         excess, (twin.intervals, twin_error.states[:-1], solved.rounding.states[:-1])
     )
-    return twin_error, mesh.fold(jnp.maximum, excesses)
+    local = jnp.where(is_twin, stubborn, 1) * survey.absolute
+    return twin_error, local, mesh.fold(jnp.maximum, excesses)
 
 
 def defects_between(equations: Equations, path: Path) -> Array:

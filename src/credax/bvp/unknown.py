@@ -36,6 +36,10 @@ def unknowns(args: Any) -> list[Unknown]:
     return list(filter(is_unknown, jax.tree.leaves(args, is_unknown)))
 
 
+def is_special(leaf: Any) -> bool:
+    return is_unknown(leaf) or isinstance(leaf, Gaussian)
+
+
 def is_unknown(leaf: Any) -> bool:
     return type(leaf) is Unknown
 
@@ -45,6 +49,7 @@ def reported(args: Any, means: list[PyTree], stds: list[PyTree]) -> PyTree:
     if not means:
         return None
     found = [Gaussian.unchecked(*pair) for pair in zip(means, stds, strict=True)]
-    is_part = lambda leaf: is_unknown(leaf) or isinstance(leaf, Gaussian)  # noqa: E731
-    only = jax.tree.map(lambda x: x if is_unknown(x) else None, args, is_leaf=is_part)
+    only = jax.tree.map(
+        lambda x: x if is_unknown(x) else None, args, is_leaf=is_special
+    )
     return filled(only, found)

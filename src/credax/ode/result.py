@@ -76,7 +76,7 @@ class Result(eqx.Enumeration):
         "The linearised problem is singular, so the boundary conditions do not determine "
         "the solution: there is none, or there are many. Check that no condition repeats "
         "another, fix the scale of an eigenfunction and the phase of a cycle, or give "
-        "another `guess`."
+        "another `guess`. A pole of `f` between the ends has the same effect."
     )
     guess_not_finite = (
         "`f` or `bc` returned NaN or infinity at `guess`. Check `args`, and give a guess "
@@ -91,6 +91,11 @@ class Result(eqx.Enumeration):
         "beyond which this solution does not exist. With `throw=False`, "
         '`stats["continued"]` is the share of the way reached. To pass a fold, make the '
         "parameter a cx.Unknown and prescribe an amplitude."
+    )
+    not_shortest = (
+        "The geodesic found is longer than another path. The shortest may run through a "
+        "point where the metric is singular, as at a pole: change the coordinates. "
+        "Otherwise give a `guess`."
     )
     no_span = "`ts` must begin and end at two different times, such as [0, 1]."
     bad_start = "`y0` holds NaN or infinity. Give a finite start."

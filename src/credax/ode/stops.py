@@ -87,7 +87,9 @@ def _distances(system: System, t: Array) -> Array:
     margins = with_rate(lambda t: switches(system.field, system.time(t)).margins)
     (margin, rate), (_, bend) = with_rate(margins)(t)  # pyright: ignore[reportArgumentType]
     reach = jnp.hypot(rate, jnp.sqrt(2 * margin * abs(bend))) - rate
-    return jnp.where((reach > 0) & (margin < jnp.inf), 2 * margin / reach, jnp.inf)
+    # A margin that overflows is far from any switch.
+    is_closing = (reach > 0) & (reach < jnp.inf) & (margin < jnp.inf)
+    return jnp.where(is_closing, 2 * (margin / reach), jnp.inf)
 
 
 def _next_switch(system: System, start: Array, end: Array) -> Array:
