@@ -76,6 +76,14 @@ def test_a_kernel_too_smooth_for_the_source_widens_its_band():
     )
 
 
+def test_a_spike_between_the_points_asks_for_more():
+    spike = gp.apply(lambda x: jnp.exp(-(((x - 0.43) / 1e-3) ** 2)), x)
+    with pytest.raises(ValueError, match="more `points`"):
+        gp.GP(u).condition(
+            gp.Equation(u.d(x, 2), spike, ROD), gp.Equation(u.at(x=[0, 1]), 0)
+        )
+
+
 def test_resonance_is_refused_and_its_neighbour_is_solved():
     def solved(w):
         law = gp.Equation(u.d(x, 2) + w**2 * u, 1 + x, ROD)

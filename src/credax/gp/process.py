@@ -98,6 +98,7 @@ class GP(eqx.Module):
                 raise TypeError(UNDER_TRACE)
             with eval_context():  # numbers that jit closes over are still numbers
                 values, at, estimates = estimate(*model)
+                model = model[0], residuals.loosened(model, values, at)
                 draws = doubts(model, values)
         start = changed(
             self, information=given, _estimates=estimates, _nudged=(), _doubts=None
@@ -105,16 +106,6 @@ class GP(eqx.Module):
         process = start._with(model, values, at)
         if not is_traced(process._solved):
             require_sound(process._outcome, given)
-        if (
-            values
-            and not is_traced(process._solved)
-            and residuals.may_ripple(model[0], values)
-        ):
-            closed = filled(model[1], values)
-            if noises := residuals.unforeseen(process._outcome.posterior, closed):
-                model = model[0], residuals.loosened(model[1], noises)
-                process = start._with(model, values, at)
-                require_sound(process._outcome, given)
         nudged = (start._with(model, x, at) for x in _nudges(model, values, estimates))
         return changed(process, _nudged=tuple(nudged), _doubts=draws)
 

@@ -19,12 +19,13 @@ from credax.gp.functionals import Functional, Term, nodes
 from credax.gp.information import Information, is_zero
 from credax.gp.kernels import changed
 from credax.gp.kronecker import is_separable
-from credax.gp.nonlinear import partial_means
+from credax.gp.nonlinear import Start, partial_means
 from credax.gp.operators import Constant, Partial, Unknown
-from credax.gp.parameters import Parameter, Role
+from credax.gp.parameters import filled
 from credax.gp.posterior import prior_std
 from credax.gp.priors import Prior
 from credax.gp.rows import Rows, count_sites
+from credax.gp.solving import linearisation, solve
 
 # Fewer points need not stand for a region, and their neighbours say little.
 FEWEST_POINTS, MANY_POINTS = 10, 100
@@ -41,51 +42,49 @@ ONLY_AT_POINTS = (
 )
 
 
-def may_ripple(prior: Prior, fitted: dict[str, Numbers]) -> bool:
-    """Only a short length lets it stray between the points, and looking takes a compile."""
-    lengths = [x for x in nodes(prior, Parameter) if x.role == Role.LENGTH]
-    return not lengths or any(fitted[x.name] < x.guess for x in lengths)
-
-
-def unforeseen(
-    posterior: Prior, information: Sequence[Information]
-) -> dict[int, Constant]:
-    """By each equation's index, a noise level that covers what its error bars miss."""
-    count, found = count_sites([each.functional for each in information]), {}
-    are_exact = all(is_zero(each.noise_std) for each in information)
-    # A lower order may be a condition on a curve, which does not hold beside it.
-    highest = max([1, *(each.functional.order for each in information if each.is_law)])
-    for index, law in enumerate(information):
-        if law.functional.order < highest:
-            continue
-        if not _stands_for_a_region(law) or is_separable(posterior.origin, law):
-            continue
-        term = law.functional.terms[0]
-        probes = (term.expression - law.values).at(_between_neighbours(term))
-        residual, std, terms, prior = map(np.array, _probed(posterior, probes, count))
-        # Rounding aside, and a source that is undefined at a probe.
-        residual = np.where(residual > 1e-5 * prior, residual, 0)
-        typical, size = np.median(residual), np.nanmean(terms)
-        is_unmet = typical > UNMET * size and law.functional.size >= MANY_POINTS
-        is_unknown = typical > 0 and np.median(std) > size
-        if are_exact and (
-            is_unmet or (is_unknown and _is_free(posterior, term, count))
-        ):
-            raise ValueError(ONLY_AT_POINTS)
-        missed = np.where(residual > SURPRISE * std, residual, 0)
-        if missed.any():
-            noise = missed.reshape(law.functional.size, -1).max(axis=1)
-            found[index] = Constant(noise.reshape(law.functional.shape))
-    return found
-
-
 def loosened(
-    information: Sequence[Information], noises: dict[int, Constant]
+    model: tuple[Prior, Sequence[Information]],
+    fitted: dict[str, Numbers],
+    at: Start | None,
 ) -> tuple[Information, ...]:
-    return tuple(
-        changed(each, noise_std=noises[index]) if index in noises else each
-        for index, each in enumerate(information)
+    """The information, with noise in its equations wherever their error bars miss."""
+    prior, closed = filled(model, fitted)
+    information = list(model[1])
+    # A lower order may be a condition on a curve, which does not hold beside it.
+    highest = max([1, *(each.functional.order for each in closed if each.is_law)])
+    for index, law in enumerate(closed):
+        if law.functional.order < highest or not _stands_for_a_region(law):
+            continue
+        if is_separable(prior, law):  # which needs one noise level
+            continue
+        solved = solve(prior, closed, linearisation(prior, closed, at), 0.0)
+        if solved.is_sound and (noise := _missed(solved.posterior, law, closed)).any():
+            information[index] = changed(information[index], noise_std=Constant(noise))
+    return tuple(information)
+
+
+def _missed(
+    posterior: Prior, law: Information, information: Sequence[Information]
+) -> np.ndarray:
+    """The largest unforeseen residual beside each point. Raises if the law is not met."""
+    (term,), count = (
+        law.functional.terms,
+        count_sites([x.functional for x in information]),
     )
+    probes = (term.expression - law.values).at(_between_neighbours(term))
+    residual, std, terms, prior = map(np.array, _probed(posterior, probes, count))
+    # Rounding aside, and a source that is undefined at a probe.
+    residual = np.where(residual > 1e-5 * prior, residual, 0)
+    missed = np.where(residual > SURPRISE * std, residual, 0)
+    typical, size = np.median(residual), np.nanmean(terms)
+    is_unmet = max(typical, missed.mean()) > UNMET * size
+    is_unknown = typical > 0 and np.median(std) > size
+    if all(is_zero(each.noise_std) for each in information) and (
+        (is_unmet and law.functional.size >= MANY_POINTS)
+        or (is_unknown and _is_free(posterior, term, count))
+    ):
+        raise ValueError(ONLY_AT_POINTS)
+    return missed.reshape(*law.functional.shape, -1).max(axis=-1)
 
 
 def _stands_for_a_region(law: Information) -> bool:
