@@ -316,6 +316,17 @@ def test_derivatives_in_a_batch_even_where_the_solution_is_zero():
     np.testing.assert_allclose(found, slopes(exact_fin), rtol=2e-5, atol=1e-12)
 
 
+def test_a_batch_with_a_library_call_a_large_mesh_and_a_failure():
+    def middle(rate):
+        f = cx.SecondOrder(lambda t, y, v, _: -(rate**2) * jnp.sort(y))
+        ends = lambda a, b, _: [a[0], b[0] - 1]  # noqa: E731
+        return cx.solve_bvp(f, ends, ([0], [0]), TS, throw=False).mean[0][20, 0]
+
+    rates = np.array([2, 300, np.nan])
+    exact = np.sin(rates / 2) / np.sin(rates)
+    np.testing.assert_allclose(jax.vmap(middle)(rates), exact, rtol=1e-5)
+
+
 @pytest.mark.slow
 def test_second_derivatives():
     found = jax.hessian(lambda x: fin(x, max_steps=40).mean[0][20])(jnp.array([2, 1.5]))

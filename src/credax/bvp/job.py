@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -114,29 +115,44 @@ class BoundaryJob:
 
 
 def _reading(correlates: bool, inputs: tuple, how: Pass) -> Reading:
-    equations, ts, job, first = inputs
-    direction = how.direction and how.direction[0]
+    rooms = inputs[2].rooms
+    # In one kernel with a large room, the small one takes twice as long.
+    is_apart = len(rooms) > 1 and how.direction is None
 
-    def within(room: int, is_wanted: Array) -> Reading:
-        find = jax.custom_batching.sequential_vmap(functools.partial(_find, room))
-        found, counts = job.kept or find(
-            *stop_gradient((job, first, direction)), is_wanted
-        )
-        elapsed = equations.system.elapsed(ts)
-        mean = _implicit(equations, found, how.reverse)(elapsed)
-        elapsed, fixed = stop_gradient((elapsed, mean))
-        if correlates:
-            spread = correlation_root(job.equations, found, elapsed)
-        else:
-            spread = error_std(found, elapsed, fixed, job.system.t0)
-        return Reading(mean, spread, found.result, counts)
+    def in_turn(inputs: tuple) -> Reading:
+        def within(room: int, is_wanted: Array) -> Reading:
+            read = functools.partial(_within, correlates, room, how)
+            both = inputs, is_wanted
+            return in_one_kernel(read, both) if is_apart else read(both)
 
-    reading = within(job.rooms[0], jnp.array(True))
-    for room in job.rooms[1:]:
-        is_cramped = reading.counts["is_cramped"]
-        again = functools.partial(within, room, is_cramped)
-        reading = jax.lax.cond(is_cramped, again, lambda last=reading: last)
-    return reading
+        reading = within(rooms[0], jnp.array(True))
+        for room in rooms[1:]:
+            is_cramped = reading.counts["is_cramped"]
+            again = functools.partial(within, room, is_cramped)
+            reading = jax.lax.cond(is_cramped, again, lambda last=reading: last)
+        return reading
+
+    return (_one_by_one(in_turn) if is_apart else in_turn)(inputs)
+
+
+def _within(correlates: bool, room: int, how: Pass, inputs: tuple) -> Reading:
+    (equations, ts, job, first), is_wanted = inputs
+    fixed = stop_gradient((job, first, how.direction and how.direction[0]))
+    find = _one_by_one(functools.partial(_find, room))
+    found, counts = job.kept or find(*fixed, is_wanted)
+    elapsed = equations.system.elapsed(ts)
+    mean = _implicit(equations, found, how.reverse)(elapsed)
+    if correlates:
+        spread = correlation_root(job.equations, found, elapsed)
+    else:
+        spread = error_std(found, *stop_gradient((elapsed, mean)), job.system.t0)
+    return Reading(mean, spread, found.result, counts)
+
+
+def _one_by_one(function: Callable[..., Any]) -> Callable[..., Any]:
+    """In lock-step, each member of a batch would pay for the largest mesh."""
+    # Under `jit`, its constants are not inputs, which a batched `cond` would batch.
+    return jax.custom_batching.sequential_vmap(jax.jit(function))
 
 
 def _find(

@@ -126,7 +126,7 @@ def _run_plain(job: BoundaryJob, ts: Array) -> tuple[BoundaryJob, Outcome]:
         kept, outcome = _run_keeping(within, ts)
         if is_traced(outcome.failed):  # constants inside a compiled function
             return job, _run(job, ts)
-        if len(job.rooms) == 1 or not outcome.stats["is_cramped"]:
+        if not (outcome.failed and outcome.stats["is_cramped"] and job.rooms[1:]):
             return dataclasses.replace(within, kept=kept), outcome
         job = dataclasses.replace(job, rooms=job.rooms[1:])
 

@@ -84,7 +84,7 @@ def compare(
     before = jnp.repeat(errors, 2, axis=0)[: mesh.room]
     ratio = jnp.where(survey.absolute > 0, survey.absolute / before, 0)
     stubborn = jnp.clip(4 * ratio - 0.25, 0, 1) ** 2
-    carried = (survey.defects * stubborn.max(axis=1, keepdims=True) / 6)[:, None]
+    carried = (survey.defects * mesh.each(jnp.max, stubborn)[:, None] / 6)[:, None]
     defects = jnp.broadcast_to(carried, twin.values.rates.shape)
     blank = jax.tree.map(jnp.zeros_like, smoother.rounding)
     twin_error = smoother.solve(Residual(defects, blank.gaps, blank.conditions))
