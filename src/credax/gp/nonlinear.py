@@ -72,7 +72,9 @@ def mode(prior: Prior, information: Sequence[Information], start: Start) -> Star
         def curving(share: Array) -> Array:
             """How far the rows leave their linearisation."""
             trial = _between(about, new, share)
-            errors = _at(Rows.of(functionals, trial), trial) - _at(rows, trial)
+            errors = values_at(Rows.of(functionals, trial), trial) - values_at(
+                rows, trial
+            )
             return jnp.where(is_given, abs(errors), 0)
 
         change = is_curved[None] * jnp.stack(
@@ -140,6 +142,6 @@ def _between(old: Values, new: Values, share: Array) -> Values:
     return jax.tree.map(lambda a, b: a + share * (b - a), old, new)
 
 
-def _at(rows: Rows, about: Values) -> Array:
+def values_at(rows: Rows, about: Values) -> Array:
     terms = (c * about[need] for need, c in rows.sites.coefficients.items())
     return rows.summed(sum(terms, rows.offset))

@@ -39,7 +39,7 @@ class Objective:
 
     def __init__(self, prior: Prior, information: Sequence[Information]) -> None:
         self._model = prior, information
-        each = _distinct(nodes(self._model, Parameter))
+        each = distinct(nodes(self._model, Parameter))
         self.names = tuple(x.name for x in each)
         self._roles = [x.role for x in each]
         self.guess, self.low, self.high = np.array(
@@ -136,7 +136,7 @@ class Objective:
         return float(shares @ costs), shares * (logs / spread**2 - is_size) / x
 
 
-def _distinct(parameters: list[Parameter]) -> list[Parameter]:
+def distinct(parameters: list[Parameter]) -> list[Parameter]:
     first: dict[str, Parameter] = {}
     for x in parameters:
         if jax.tree.leaves(first.setdefault(x.name, x)) != jax.tree.leaves(x):

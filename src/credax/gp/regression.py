@@ -19,8 +19,8 @@ from credax.fitting import Fit
 from credax.gp.functionals import Functional, nodes
 from credax.gp.information import Information
 from credax.gp.kernels import changed
-from credax.gp.nonlinear import Start, _at, partial_means
-from credax.gp.objective import _distinct
+from credax.gp.nonlinear import Start, partial_means, values_at
+from credax.gp.objective import distinct
 from credax.gp.operators import ZERO, Values
 from credax.gp.parameters import Parameter, filled
 from credax.gp.posterior import Evidence, conditioned, rounding, targets
@@ -52,7 +52,7 @@ class Regression:
         held: Parameter,
     ) -> None:
         self._functionals = [x.functional for x in data]
-        each = _distinct([held, *nodes(self._functionals, Parameter)])
+        each = distinct([held, *nodes(self._functionals, Parameter)])
         self._names = tuple(x.name for x in each)
         # The first field is fitted with `held` at zero, where no guess can bend it.
         self._held, self._point = (
@@ -176,6 +176,6 @@ def _readings(
 ) -> Array:
     def at(point: Array) -> Array:
         closed = filled(functionals, dict(zip(names, point, strict=True)))
-        return _at(Rows.of(closed, about), about)
+        return values_at(Rows.of(closed, about), about)
 
     return jnp.column_stack([at(point), jax.jacfwd(at)(point)])
