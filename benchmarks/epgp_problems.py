@@ -239,3 +239,34 @@ CASES = {
         12,
     ),
 }
+
+
+def _quenched(start, size, power):
+    """Heat between walls at zero, from a start with odd sine terms size / (nπ)^power."""
+
+    def truth(t, x):
+        return np.sum(size / ODD**power * sin(ODD * x) * exp(-(ODD**2) * t), 0)
+
+    walls = gp.Equation(u.at(gp.grid(t=0.2 * INNER, x=[0, 1])), 0)
+    case = Case(HEAT, [u], truth, {"t": (0, 0.2), "x": (0, 1)}, 0)
+    return case, [gp.Data(u.at(t=0, x=INNER), start), walls]
+
+
+def _lid(x, y):
+    rise = (exp(ODD * (y - 1)) - exp(-ODD * (y + 1))) / (1 - exp(-2 * ODD))
+    return np.sum(4 / ODD * sin(ODD * x) * rise, 0)
+
+
+ODD, INNER = pi * np.arange(1, 2000, 2)[:, None], np.linspace(0, 1, 32)[1:-1]
+CORNERS = {
+    "heat from a constant": _quenched(np.ones(len(INNER)), 4, 1),
+    "heat from a parabola": _quenched(INNER * (1 - INNER), 8, 3),
+    "Laplace with a hot lid": (
+        Case(laplace(u), [u], _lid, SQUARE, 0),
+        [
+            gp.Equation(u.at(x=INNER, y=1), 1),
+            gp.Equation(u.at(x=INNER, y=0), 0),
+            gp.Equation(u.at(gp.grid(x=[0, 1], y=INNER)), 0),
+        ],
+    ),
+}

@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from credax import gp
@@ -109,6 +109,7 @@ def test_printing_embedded_components():
 
 
 @given(st.floats(1e-6, 1e6))
+@example(1.959964)  # a short decimal whose square is a long one
 def test_rounding_does_not_split_a_double_root(w):
     found = gp.general_solution(u.d(t, 2) + 2 * w * u.d(t) + w * w * u)
     assert [len(family.multipliers) for family in found.families] == [2]
@@ -131,6 +132,19 @@ def test_macaulay2_has_a_time_limit():
 def test_names_do_not_reach_macaulay2():
     (a, b), w = gp.coordinates('ideal error"x";'), gp.unknowns("matrix")
     assert gp.general_solution([w.d(a, 2), w.d(b)]).multiplicity == 2
+
+
+def test_a_coordinate_may_have_the_name_of_an_exponent():
+    found = gp.general_solution(u.d(x) - u.d(gp.coordinates("s_x"), 2))
+    assert not {*found.exponents} & {*found.coordinates}
+
+
+def test_a_system_that_would_stall_sympy_goes_to_macaulay2(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    normal, fields = np.random.default_rng(0).normal, gp.unknowns("a b c d")
+    terms = [field.d(axis, 2) for field in fields for axis in (t, x, y, z)]
+    with pytest.raises(RuntimeError, match="Macaulay2"):
+        gp.general_solution([sum(normal() * term for term in terms) for _ in fields])
 
 
 def test_maxwell_keeps_both_polarisations_along_the_axes():

@@ -15,6 +15,7 @@ from credax.gp.exact.priors import Superposition
 from credax.gp.exact.ridge import Ridge
 from epgp_problems import (
     CASES,
+    CORNERS,
     HEAT,
     MAXWELL,
     B,
@@ -59,6 +60,11 @@ def test_the_weight_space_solve_matches_dense_algebra(shape):
     assert_allclose(ridge.root() @ ridge.root().T, np.eye(shape[1]) - gain @ design)
     assert_allclose(ridge.shares[0], np.diag(design @ gain))
     assert_allclose(ridge.shares[1], np.diag(gain @ design))
+    precision = np.linalg.inv(gram)
+    variances = 1 / precision.diagonal()
+    assert_allclose(
+        ridge.left_out(), [variances * (precision @ values), variances**0.5]
+    )
     twice = values @ np.linalg.solve(gram, values) + np.linalg.slogdet(gram)[1]
     assert_allclose(ridge.cost, twice / 2)
 
@@ -157,6 +163,30 @@ def test_a_plucked_and_struck_string_keeps_its_ends():
         gp.boundary(u, gp.Box(**box), cx.Dirichlet(0.0), points=40),
     )
     check(process, Case(None, [u], string, box, 0), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "sparse"),
+    [
+        ("heat from a constant", False),
+        ("heat from a constant", True),
+        pytest.param("heat from a parabola", False, marks=slow),
+        pytest.param("Laplace with a hot lid", False, marks=slow),
+    ],
+)
+def test_error_bars_hold_where_the_solution_has_a_corner(name, sparse):
+    case, information = CORNERS[name]
+    process = gp.solve_exact(case.equations, information, sparse=sparse)
+    assert check(process, case, 0.1) > 0.03
+
+
+@slow
+def test_a_fine_smooth_wave_is_not_taken_for_a_rough_one():
+    def truth(t, x):
+        return np.sin(40 * (x - t)) + np.cos(16 * (x + t)) / 2
+
+    case = Case(u.d(t, 2) - u.d(x, 2), [u], truth, dict.fromkeys("tx", (0, 1)), 100)
+    check(gp.solve_exact(case.equations, case.data()), case, 0.03)
 
 
 def test_the_sparse_process_infers_the_magnetic_field(capfd):

@@ -30,7 +30,7 @@ from credax.gp.exact.multipliers import (
 )
 
 # SymPy gives up beyond these, which take it a few seconds.
-MOST_MINORS, MOST_COMPARISONS = 500, 1_000_000
+MOST_MINORS, MOST_COMPARISONS, MOST_CHARACTERS = 500, 1_000_000, 10_000
 
 
 class Component(NamedTuple):
@@ -76,6 +76,9 @@ def _from_minors(matrix: Matrix) -> list[Component]:
     if rank < width:
         found.append(Component([], multipliers(matrix, [], [ring.zero_monom])))
     for prime, count in divisor.factor_list()[1]:
+        # Elimination swells long coefficients, the more so with each unknown.
+        if (rank - 1) * len(str(prime.monic())) > MOST_CHARACTERS:
+            raise _TooHardError
         # The other unknowns can be given any value by the component above.
         kept = min(
             (c for c in by_columns if by_columns[c]),

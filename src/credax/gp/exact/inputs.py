@@ -1,5 +1,6 @@
 """Checks that the calls share."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ def checked_count(features: Any, most: int) -> int | None:
 
 
 def checked_seconds(time_limit: Any) -> float:
-    if not (isinstance(time_limit, int | float) and 0 < time_limit < np.inf):
+    if not (isinstance(time_limit, Real) and 0 < float(time_limit) < np.inf):
         raise ValueError(
             f"`time_limit` must be a positive number of seconds, not {time_limit!r}."
         )

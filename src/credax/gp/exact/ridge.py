@@ -56,6 +56,14 @@ class Ridge:
         short = 1 - (trtri(self.upper)[0] ** 2).sum(1)
         return (long, short) if self.is_tall else (short, long)
 
+    def left_out(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each value less its prediction from all the others, and the std of that."""
+        if self.is_tall:
+            precisions = (1 - self.shares[0]).clip(1e-14)
+        else:  # the subtraction would lose all digits for exact values
+            precisions = (trtri(self.upper)[0] ** 2).sum(1)
+        return self.residual / precisions, precisions**-0.5
+
     def root(self) -> np.ndarray:
         """A square root of the weights' covariance."""
         upper = self.upper if self.is_tall else _stacked_qr(self.design)[0]

@@ -23,6 +23,7 @@ from credax.gp.exact.learning import (
 )
 from credax.gp.exact.priors import Superposition, check_names
 from credax.gp.exact.readings import Reading, framed, read
+from credax.gp.exact.rough import Belief, with_rough_rival
 from credax.gp.exact.sparse import MOST_LINES, fit_lines
 from credax.gp.exact.spectrum import chart_choices
 from credax.gp.exact.system import System, as_system
@@ -50,12 +51,11 @@ class ExactGP(GP):
     _log_density: Numbers
     _count: int = eqx.field(static=True)
 
-    def __init__(self, fitted: Fitted, frame: Frame, exponents: np.ndarray) -> None:
+    def __init__(
+        self, fitted: Fitted, belief: Belief, frame: Frame, exponents: np.ndarray
+    ) -> None:
         evidence, settings = fitted.evidence, fitted.settings
-        prior = Superposition(
-            frame, evidence.waves, *posterior(fitted), unresolved(fitted, frame)
-        )
-        super().__init__(jax.device_put(prior))
+        super().__init__(jax.device_put(Superposition(frame, *belief)))
         free = sorted({axis for chart in evidence.charts for axis in chart.free})
         lengths = frame.lengths * settings.spectrum.lengths
         found = {f"length.{frame.coordinates[axis]}": lengths[axis] for axis in free}
@@ -127,12 +127,12 @@ def solve_exact(
         frame, readings = framed(system, [r for r in readings if len(r.values)], box)
         is_long = sparse or sum(len(r.values) for r in readings) > 1000
         report = _reporter(is_long if progress is None else progress)
-        fitted, exponents = _fit(
+        fitted, belief, exponents = _fit(
             system, varieties, readings, frame, sparse, features, report
         )
         report(1)
         _require_agreement(fitted, readings)
-        return ExactGP(fitted, frame, exponents)
+        return ExactGP(fitted, belief, frame, exponents)
 
 
 def _fit(
@@ -143,20 +143,26 @@ def _fit(
     sparse: bool,
     features: int | None,
     report: Callable[[float], None],
-) -> tuple[Fitted, np.ndarray]:
+) -> tuple[Fitted, Belief, np.ndarray]:
     *varieties, polynomials = (
         [chart.rescaled(frame.lengths, frame.sizes) for chart in charts]
         for charts in [*varieties, polynomial_charts(system.matrix)]
     )
     choices = chart_choices(varieties)
     count, share = (FEWEST_FEATURES, 0.3) if sparse else (features, 0.99)
-    broad = fit_spectrum(
+    fitted = fit_spectrum(
         choices, polynomials, readings, frame, count, lambda x: report(share * x)
     )
-    if not sparse:
-        return broad, np.zeros((0, len(frame.lengths)), complex)
-    most = features or MOST_LINES
-    return fit_lines(broad, readings, frame, most, lambda x: report(share + 0.65 * x))
+    exponents = np.zeros((0, len(frame.lengths)), complex)
+    if sparse:
+        most = features or MOST_LINES
+        fitted, exponents = fit_lines(
+            fitted, readings, frame, most, lambda x: report(share + 0.65 * x)
+        )
+    waves = fitted.evidence.waves
+    belief = Belief(waves, *posterior(fitted), unresolved(fitted, frame))
+    charts = choices[-1] + polynomials[:1]
+    return fitted, with_rough_rival(belief, fitted, charts, frame), exponents
 
 
 def _checked(given: list[Information]) -> list[Information]:

@@ -65,7 +65,10 @@ def as_system(
     numbers = [number for symbol in symbols for number in symbol.values()]
     exact = _fractions([abs(p) for c in numbers for p in (c.real, c.imag) if p])
     field = sympy.QQ_I if any(number.imag for number in numbers) else sympy.QQ
-    exponents = [sympy.Symbol(f"s_{axis}") for axis in axes]
+    prefix = "s_"
+    while any(prefix + axis in axes + names for axis in axes):
+        prefix += "_"
+    exponents = [sympy.Symbol(prefix + axis) for axis in axes]
     ring = sympy.ring(exponents, field, grevlex)[0]
 
     def signed(part: float) -> Any:
@@ -151,9 +154,12 @@ def _fractions(numbers: Sequence[float]) -> dict[float, Fraction]:
     exact = {number: _simplest(number) for number in numbers}
     rounded = [x for x, f in exact.items() if f.numerator * f.denominator > 1e12]
     settled: set[float] = set()
-    pairs = [*itertools.combinations_with_replacement(rounded, 2)]
+    pairs = [*itertools.combinations_with_replacement(exact, 2)]
     for pair in [(x,) for x in rounded] + pairs:
-        for number in set(rounded) - settled - set(pair):
+        # A quick sieve, since a large system has millions of these ratios.
+        multiples = np.outer(rounded, np.arange(1, 17)) / math.prod(pair)
+        near = np.nonzero(abs(multiples - multiples.round()) < 1e-9)[0]
+        for number in {rounded[i] for i in near} - settled - set(pair):
             ratio = number / math.prod(pair)
             if 0.01 < ratio < 100:
                 simple = Fraction(ratio).limit_denominator(16)
