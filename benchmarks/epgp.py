@@ -1,10 +1,10 @@
 """Priors whose every sample solves the PDE: residuals, errors and times beside targets.
 
 Heat, the wave and Maxwell's equations follow Härkönen, Lange-Hegermann and Raiţă (arXiv
-2212.14319). The reference for heat is their kernel, with a length of 1 and a nugget of
-1e-6. Its median error over ten draws of the points varies severalfold with the draws.
-So the fixed process is held to that kernel on the same draws, and its ratio to the
-tabulated errors, which came from other draws, is only shown.
+2212.14319). The reference errors for heat are those of their kernel, with a length of 1
+and a nugget of 1e-6, on grid nodes drawn without replacement. Each is a median of ten
+draws, which varies severalfold with the draws. Ours is over 100 draws for the fixed
+process, and its ratio to their kernel on the same draws is shown too.
 """
 
 import time
@@ -15,6 +15,7 @@ import numpy as np
 from credax import gp
 from epgp_problems import (
     CASES,
+    CORNERS,
     HEAT,
     MAXWELL,
     WAVE,
@@ -31,7 +32,7 @@ from harness import honesty, run_rows
 
 jax.config.update("jax_enable_x64", True)
 
-DRAWS = range(10)
+DRAWS, MANY_DRAWS = range(10), range(100)
 HEAT_REFERENCE = {
     "at t = 0": {6: 0.54, 12: 4.3e-2, 25: 4.8e-4, 50: 6.0e-5, 100: 3.9e-5},
     "anywhere": {5: 0.57, 10: 7.8e-2, 50: 4.0e-4, 100: 5.3e-5, 500: 6.6e-7},
@@ -74,20 +75,24 @@ def heat_row(targets, place):
     allowed = grid if place == "anywhere" else grid | {"t": 0.0}
     prior, truth = gp.exact_prior(HEAT, length=1.0), heat(**grid)
     for count, reference in HEAT_REFERENCE[place].items():
-        errors = []
-        for seed in DRAWS:
+        errors = {"fixed": [], "published": [], "fitted": []}
+        for seed in MANY_DRAWS:
             points = some_nodes(allowed, count, seed)
             at, values = u.at(points), heat(**points)
             fixed = prior.condition(gp.Data(at, values, 1e-3))
-            fitted = gp.solve_exact(HEAT, gp.Data(at, values), domain=gp.Box(**box))
-            means = [process.mean(u.at(grid)) for process in (fixed, fitted)]
-            means.append(published_heat_mean(points, values, grid))
-            errors.append([rms(mean - truth) for mean in means])
-        name, medians = f"heat, {count} points {place}", np.median(errors, 0)
-        targets.add(f"{name}: RMSE, fixed", medians[0], at_most=1.5 * medians[2])
-        targets.add(f"{name}: that over the tabulated", medians[0] / reference)
+            errors["fixed"].append(rms(fixed.mean(u.at(grid)) - truth))
+            published = published_heat_mean(points, values, grid)
+            errors["published"].append(rms(published - truth))
+            if seed in DRAWS:
+                fitted = gp.solve_exact(HEAT, gp.Data(at, values), domain=gp.Box(**box))
+                errors["fitted"].append(rms(fitted.mean(u.at(grid)) - truth))
+        name = f"heat, {count} points {place}"
+        median = {kind: np.median(each) for kind, each in errors.items()}
+        targets.add(f"{name}: RMSE, fixed", median["fixed"], at_most=1.5 * reference)
+        ratio = median["fixed"] / median["published"]
+        targets.add(f"{name}: that over their kernel's, same draws", ratio)
         bound = reference / 2 if count >= 25 else None
-        targets.add(f"{name}: RMSE, fitted", medians[1], at_most=bound)
+        targets.add(f"{name}: RMSE, fitted", median["fitted"], at_most=bound)
     add_residual(targets, f"heat {place}, fixed", fixed, [HEAT], box)
     add_residual(targets, f"heat {place}, fitted", fitted, [HEAT], box)
 
@@ -147,6 +152,16 @@ def other_row(targets, name):
     add_residual(targets, name, process, case.equations, case.box)
 
 
+def corner_row(targets, name):
+    """Starts and sides that disagree at a corner, so that the solution is not smooth."""
+    case, information = CORNERS[name]
+    process = gp.solve_exact(case.equations, information)
+    points = scattered(case.box, 500, seed=9)
+    mean, truth = process.mean(u.at(points)), case.truth(**points)
+    targets.add(f"{name}: relative error", rms(mean - truth) / truth.std())
+    add_honesty(targets, name, mean, process.std(u.at(points)), truth)
+
+
 def growth_row(targets, sparse):
     """Seconds for ten times the data."""
     case, times = CASES["Klein-Gordon"], []
@@ -164,6 +179,7 @@ ROWS = {
     "wave": (wave_row, [(s, sparse) for sparse in (False, True) for s in (0, 1.5)]),
     "maxwell": (maxwell_row, [100]),
     "others": (other_row, CASES),
+    "corners": (corner_row, CORNERS),
     "growth": (growth_row, [False, True]),
 }
 
