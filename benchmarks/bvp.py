@@ -126,13 +126,15 @@ def race(problem, parameter, wanted):
         return None
     theirs, *setup = min(rivals)
     batch = parameter * np.linspace(0.9, 1.1, BATCH)
-    # SciPy solves them one by one, so some of them tell its time.
+    # SciPy solves them one by one, so the median of some tells its time.
     some = batch[BATCH // SCIPY_BATCH // 2 :: BATCH // SCIPY_BATCH]
-    looped = seconds(lambda: [solve_scipy(problem, x, *setup) for x in some])
+    each = [
+        seconds(functools.partial(solve_scipy, problem, x, *setup), 0.01) for x in some
+    ]
     return (
         theirs / seconds(lambda: solve(problem, parameter, rtol)),
         theirs / seconds(lambda: single(parameter, rtol)),
-        looped * BATCH / len(some) / seconds(lambda: batched(batch, rtol)),
+        np.median(each) * BATCH / seconds(lambda: batched(batch, rtol)),
     )
 
 

@@ -53,13 +53,13 @@ def boundary(
         points = where.shape
     domain, equations = as_domain(where), []
     if isinstance(domain, Box):
-        by_axis = _by_axis(domain, bc)
+        pairs = by_axis(domain, bc)
         sides = [
             (domain.side(name, end, points), condition)
-            for name, ends in by_axis.items()
+            for name, ends in pairs.items()
             for end, condition in enumerate(ends or ())
         ]
-        for name in (name for name, ends in by_axis.items() if ends is None):
+        for name in (name for name, ends in pairs.items() if ends is None):
             low, high = (domain.side(name, end, points).points for end in (0, 1))
             joined = unknown, unknown.slope(name)
             equations += [
@@ -85,7 +85,7 @@ def boundary(
     return equations
 
 
-def _by_axis(box: Box, bc: Any) -> dict[str, Any]:
+def by_axis(box: Box, bc: Any) -> dict[str, Any]:
     """(low, high) for each axis that has conditions, or None if it is periodic."""
     space = [name for name in box.ranges if name != TIME] or list(box.ranges)
     given = bc if isinstance(bc, dict) else dict.fromkeys(space, bc)

@@ -24,7 +24,7 @@ from credax.gp.priors import Independent, Prior
 from credax.gp.queries import in_batches
 from credax.gp.rates import evolving, order_of, unknowns_in
 from credax.gp.rows import Sites
-from credax.gp.sides import TIME, _by_axis, boundary
+from credax.gp.sides import TIME, boundary, by_axis
 from credax.gp.solving import linearisation, require_size, solve
 from credax.gp.stretching import Stretch, Stretched
 from credax.pde import Free
@@ -120,7 +120,7 @@ class Slabs:
             ours = named.get(u.name) if named else bc
             found += boundary(u, box, ours, **self._options)
             # `boundary` joins the value and the slope, and higher orders need more.
-            for name in (n for n, ends in _by_axis(box, ours).items() if ends is None):
+            for name in (n for n, ends in by_axis(box, ours).items() if ends is None):
                 bent, only = u, dict.fromkeys(ranges, Free()) | {name: "periodic"}
                 for _ in range(orders[name] // 2):
                     bent = bent.slope(name).slope(name)
