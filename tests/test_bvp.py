@@ -385,6 +385,17 @@ def test_an_uncertain_eigenvalue_stays_on_its_mode():
 
 
 @pytest.mark.slow
+def test_an_uncertain_input_leaves_a_hard_problem_solvable():
+    corner = cx.SecondOrder(lambda t, y, v, _: 1e3 * (1 - v**2))
+    ends = lambda a, b, last: [a[0] - 0.7, b[0] - last]  # noqa: E731
+    sol = cx.solve_bvp(
+        corner, ends, (0, 0), TS, cx.Gaussian(0.3, std=1e-3), max_steps=128
+    )
+    np.testing.assert_allclose(sol.mean[0][np.array([10, 36])], [0.45, 0.2], rtol=1e-5)
+    assert float(sol.std[0][36]) == pytest.approx(1e-3, rel=1e-3)
+
+
+@pytest.mark.slow
 def test_a_large_system_on_a_large_mesh():
     rates = np.linspace(20, 300, 6)
     sol = cx.solve_bvp(

@@ -32,80 +32,86 @@ class Stage(NamedTuple):
     found: Found
     guess: Path
     share: Array  # of the way, to try next
-    reached: Array  # negative until a stage is solved
+    reached: Array  # below -1 until a stage is solved
     tries: Array
     is_running: Array
 
 
 def continued(
     staged: Callable[[Array], Equations],
+    end: int,
     tolerance: Tolerance,
     guess: Path,
     probe: Equations | None,
-    is_fallback: bool,
 ) -> tuple[Found, Array]:
-    """The solution, and the share of the way reached. `staged` gives each share's problem.
+    """The solution of `staged(end)`, and how far the way from `staged(0)` was followed.
 
-    A fallback first tries the end of the way, and needs no more if that works.
+    If the first cannot be solved from the guess, the way begins at -1, with its field
+    weakened, which widens any thin layer.
     """
+    zero = jnp.zeros_like(guess.direction)
+    weakest = _weakest(staged(zero), guess)
 
     def step(last: Stage) -> Stage:
-        share, is_fresh = last.share, last.reached < 0
-        rtol = jnp.where(share < 1, jnp.maximum(tolerance.rtol, LOOSE), tolerance.rtol)
+        share, is_fresh = last.share, last.reached < -1
+        strength = weakest ** jnp.maximum(-share, 0)
+        equations = dataclasses.replace(
+            staged(jnp.maximum(share, 0)), strength=strength
+        )
+        rtol = jnp.where(
+            share < end, jnp.maximum(tolerance.rtol, LOOSE), tolerance.rtol
+        )
         restarts = jnp.where(is_fresh, MOST_RESTARTS, 0)
         found = search(
-            staged(share), tolerance._replace(rtol=rtol), last.guess, probe, restarts
+            equations, tolerance._replace(rtol=rtol), last.guess, probe, restarts
         )
-        is_solved = found.result == Result.success
-        change = jnp.zeros_like(share)
-        if not is_fallback:
-            # A long stride may land on another branch, unless one iteration was enough.
-            change = jnp.where(is_fresh, 0, _change(last.guess, found))
-            is_sure = (share - last.reached <= SURE_STRIDE) | (
-                found.iterations == found.meshes
-            )
-            is_solved &= is_sure | (change <= LARGEST_CHANGE)
-        is_singular = found.result == Result.singular
-        is_retry = is_fresh & (share == 1)
-        is_retry &= is_singular | (found.result == Result.no_convergence)
-        # A detailed guess is worth finer meshes before it is given up.
-        is_retry &= ~found.is_cramped | (guess.mesh.count <= FEWEST)
-        is_last = is_fresh | found.is_cramped
-        is_over = jnp.where(is_solved, share == 1, is_last & ~is_retry)
 
-        is_easy = found.iterations <= 3 * found.meshes
-        growth = jnp.where(
-            is_solved, jnp.where(is_easy & (change < LARGEST_CHANGE / 2), 2, 1), 0.25
+        # A long stride may land on another branch, unless one iteration was enough.
+        change = jnp.where(share > 0, _change(last.guess, found), 0) if end else zero
+        is_sure = (share - last.reached <= SURE_STRIDE) | (
+            found.iterations == found.meshes
         )
-        stride = jnp.where(
-            is_fresh,
-            FIRST_STRIDE if is_fallback else 1.0,
-            (share - last.reached) * growth,
+        is_solved = (found.result == Result.success) & (
+            is_sure | (change <= LARGEST_CHANGE)
         )
+        is_singular = found.result == Result.singular
+        is_lost = is_singular | (found.result == Result.no_convergence)
+        # A detailed guess is worth finer meshes before it is given up.
+        is_retry = is_lost & is_fresh & (share == 0)
+        is_retry &= ~found.is_cramped | (guess.mesh.count <= FEWEST)
+        is_over = jnp.where(
+            is_solved, share == end, (is_fresh | found.is_cramped) & ~is_retry
+        )
+
+        is_easy = (found.iterations <= 3 * found.meshes) & (change < LARGEST_CHANGE / 2)
+        growth = jnp.where(is_solved, jnp.where(is_easy, 2, 1), 0.25)
+        stride = jnp.where(is_fresh, FIRST_STRIDE, (share - last.reached) * growth)
         reached = jnp.where(is_solved, share, last.reached)
-        is_stuck = (stride < SHORTEST_STRIDE) | (last.tries >= MOST_STAGES)
-        is_stalled = is_stuck & ~is_over
-        stalled = Result.continuation_stalled
-        if is_fallback:
-            is_stalled |= is_over & is_fresh & (share < 1)
-            stalled = Result.where(is_singular, Result.singular, Result.no_convergence)
+        following = jnp.minimum(reached + stride, jnp.where(reached < 0, 0, 1))
+        following = jnp.where(is_solved & (share == 0), 1, following)
+
+        is_stuck = (stride < SHORTEST_STRIDE) & (reached != share) | (
+            last.tries >= MOST_STAGES
+        )
+        is_stalled = is_stuck & ~is_over | is_over & is_fresh & (share < 0)
+        cause = Result.where(is_singular, Result.singular, Result.no_convergence)
+        cause = Result.where(share > 0, Result.continuation_stalled, cause)
         found = found._replace(
-            result=Result.where(is_stalled, stalled, found.result),
+            result=Result.where(is_stalled, cause, found.result),
             iterations=last.found.iterations + found.iterations,
             meshes=last.found.meshes + found.meshes,
         )
         return Stage(
             found,
             choose(is_solved, found.path, last.guess),
-            jnp.where(is_retry, 0, jnp.minimum(reached + stride, 1)),
+            jnp.where(is_retry, -1, following),
             reached,
             last.tries + 1,
             ~is_over & ~is_stalled,
         )
 
-    one, zero = jnp.ones_like(guess.direction), jnp.zeros((), np.int32)
     first = Stage(
-        Found.of(guess), guess, is_fallback * one, -one, zero, jnp.array(True)
+        Found.of(guess), guess, zero, zero - 2, jnp.zeros((), np.int32), jnp.array(True)
     )
     last = jax.lax.while_loop(lambda last: last.is_running, step, first)
     return last.found, jnp.maximum(last.reached, 0)
@@ -124,17 +130,16 @@ def _change(old: Path, found: Found) -> Array:
     return total / new.mesh.count.astype(total.dtype)
 
 
-def weakened(equations: Equations, guess: Path) -> Callable[[Array], Equations]:
-    """The way from a field that does almost nothing. It widens any thin layer."""
+def _weakest(equations: Equations, guess: Path) -> Array:
+    """Factors on the field at which it does almost nothing."""
     first, last = guess.ends
     state = first + last + np.sqrt(2 + np.arange(len(first))).astype(first.dtype)
     # Equations that only name a derivative, as y' = v does, keep their strength.
     rates = equations.field(equations.system.span / 3, state)
     is_name = (rates[:, None] == state[None, :]).any(axis=1)
-    weakest = jnp.where(is_name, 1, jnp.finfo(first.dtype).eps ** 0.375).astype(
+    return jnp.where(is_name, 1, jnp.finfo(first.dtype).eps ** 0.375).astype(
         first.dtype
     )
-    return lambda share: dataclasses.replace(equations, strength=weakest ** (1 - share))
 
 
 def between(easy: PyTree, args: PyTree, share: Array) -> PyTree:

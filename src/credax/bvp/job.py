@@ -13,7 +13,7 @@ from jax.lax import stop_gradient
 from jaxtyping import PyTree
 
 from credax.bvp.bars import correlation_root, error_std
-from credax.bvp.continuation import continued, weakened
+from credax.bvp.continuation import continued
 from credax.bvp.equations import Equations
 from credax.bvp.guess import Table
 from credax.bvp.path import Mesh, Path, Values
@@ -174,11 +174,9 @@ def _find(
         probe = probe and dataclasses.replace(
             probe, strength=jnp.zeros(equations.size, first.nodes.dtype)
         )
-        found, share = continued(
-            weakened(equations, guess), tolerance, guess, probe, True
-        )
+        found, share = continued(lambda _: equations, 0, tolerance, guess, probe)
     else:
-        found, share = continued(job.staged, tolerance, guess, None, False)
+        found, share = continued(job.staged, 1, tolerance, guess, None)
         if probe is not None:
             again = search(equations, tolerance, found.path, probe, 0)
             found = choose(found.result == Result.success, again, found)

@@ -61,5 +61,5 @@ def _lattice(dimension: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, int, i
     origin = np.r_[half // 2, [half] * (dimension - 1)].astype(int)
     first = int(np.ravel_multi_index(tuple(origin), shape))
     last = first + half * count ** (dimension - 1)
-    neighbours = np.ravel_multi_index(tuple(moved), shape)
+    neighbours = np.asarray(np.ravel_multi_index(tuple(moved), shape))
     return (nodes - origin) / half, neighbours, steps / half, first, last
