@@ -51,7 +51,7 @@ from credax.pde import (
 )
 
 if TYPE_CHECKING:
-    from credax import gp
+    from credax import gp, neural
     from credax.ode.diffrax_solver import DiffraxSolver
 
 __all__ = [
@@ -109,6 +109,7 @@ __all__ = [
     "gp",
     "latent_trajectory",
     "log_likelihood",
+    "neural",
     "solve",
     "solve_bvp",
 ]
@@ -116,8 +117,8 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """What is slow to import waits until it is needed."""
-    if name == "gp":
-        return importlib.import_module("credax.gp")
+    if name in ("gp", "neural"):
+        return importlib.import_module(f"credax.{name}")
     if name != "DiffraxSolver":
         raise AttributeError(f"module 'credax' has no attribute {name!r}")
     from credax.ode.diffrax_solver import DiffraxSolver

@@ -17,7 +17,7 @@ class Fit:
             infinite if the curvature does not pin it down.
         cov: The covariance of all the numbers, in the order of `names`.
         names: A name for each number.
-        log_likelihood: At `args`, without the prior.
+        log_likelihood: At `args`, without the prior. A `neural.PINN` has none.
         converged: Whether the search ended at an optimum.
     """
 
@@ -25,7 +25,7 @@ class Fit:
     std: PyTree
     cov: np.ndarray
     names: tuple[str, ...]
-    log_likelihood: float
+    log_likelihood: float | None
     converged: bool
     _values: np.ndarray
     _bounds: tuple[np.ndarray, np.ndarray]
@@ -52,6 +52,8 @@ class Fit:
             ).rstrip()
             for name, *cells, note in rows
         ]
+        if self.log_likelihood is None:
+            return "\n".join(lines)
         state = "converged" if self.converged else "NOT CONVERGED"
         return "\n".join([f"Log-likelihood {self.log_likelihood:.2f}, {state}", *lines])
 

@@ -35,6 +35,10 @@ class Domain:
         """The least box around it."""
         raise NotImplementedError
 
+    def times(self, multiple: int, points: Any) -> dict[str, int]:
+        """A multiple of `points` along each axis."""
+        return {name: multiple * k for name, k in self.bounds.counts(points).items()}
+
 
 class Box(Domain):
     """A range of each coordinate, as in `Box(t=(0, 5), x=(-1, 1))`.

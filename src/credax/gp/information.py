@@ -1,8 +1,10 @@
 """What a process can be told: equations that it obeys, and measurements of it."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -71,6 +73,24 @@ class Data(Information):
         super().__init__(as_functional(functional), values, noise_std)
 
 
+@jax.tree_util.register_pytree_node_class
+class Denser:
+    """Lays an equation again, with a multiple of its points along each axis.
+
+    JAX's transformations drop the function, so it never causes a compilation.
+    """
+
+    def __init__(self, lay: "Callable[[int], Equation] | None" = None) -> None:
+        self.lay = lay
+
+    def tree_flatten(self) -> tuple[tuple, None]:
+        return (), None
+
+    @classmethod
+    def tree_unflatten(cls, *_: Any) -> "Denser":
+        return cls()
+
+
 class Equation(Information):
     """A law that the unknowns obey: `left` equals `right`. It may be nonlinear.
 
@@ -83,6 +103,7 @@ class Equation(Information):
         noise_std: How far the two sides may differ at each point, independently.
     """
 
+    denser: Denser
     is_law: ClassVar[bool] = True
 
     def __init__(
@@ -105,8 +126,13 @@ class Equation(Information):
             )
         if isinstance(where, Grid) and points is None:
             points = where.shape
+        self.denser = Denser()
         if isinstance(where, Domain | Grid):
-            where = as_domain(where).inside(points)
+            given = left, right, domain = left, right, as_domain(where)
+            self.denser = Denser(
+                lambda n: Equation(*given, points=domain.times(n, points))
+            )
+            where = domain.inside(points)
         elif points is not None:
             raise TypeError("`points` needs a Box or a Polygon as `where`.")
         if isinstance(right, Functional):
@@ -119,6 +145,8 @@ class Equation(Information):
             )
         functional = left if where is None else as_expression(left, "left").at(where)
         super().__init__(as_functional(functional), right, noise_std)
+        if any(map(jnp.ndim, [self.values, *nodes(functional, Constant, "value")])):
+            self.denser = Denser()  # arrays belong to these very points
 
 
 def is_zero(size: Expression | None) -> bool:

@@ -1,12 +1,14 @@
 """The boundary conditions of `cx.PDE`, as equations on the sides of a region."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from credax.gp.domains import Box, Polygon, Side, as_domain
-from credax.gp.information import Equation
+from credax.gp.information import Denser, Equation
+from credax.gp.kernels import changed
 from credax.gp.operators import (
     Coordinate,
     Expression,
@@ -82,7 +84,16 @@ def boundary(
             )
             for single in condition.parts
         ]
-    return equations
+
+    def again(index: int, multiple: int) -> Equation:
+        options = {"conductivity": conductivity, "args": args}
+        denser = domain.times(multiple, points)
+        return boundary(unknown, domain, bc, points=denser, **options)[index]
+
+    return [
+        changed(equation, denser=Denser(functools.partial(again, index)))
+        for index, equation in enumerate(equations)
+    ]
 
 
 def by_axis(box: Box, bc: Any) -> dict[str, Any]:

@@ -107,11 +107,14 @@ class Survey:
         lengths = {name: LENGTH * extent for name, extent in self.extents.items()}
         means = getattr(self._prior, "means", {})
         start = changed(self._prior, means={u: m or ZERO for u, m in means.items()})
-        with eval_context():
-            found = jax.tree.map(
-                np.array, _responses(start, self._information, lengths)
-            )
-        residual, by_level, by_size = found
+
+        def responses(sizes: dict[str, float]) -> Any:
+            about = {u: sizes.get(u, 0.0) for u in means}
+            with eval_context():
+                found = _responses(start, self._information, lengths, about)
+            return jax.tree.map(np.array, found)
+
+        residual, by_level, by_size = responses({})
         is_used = np.isfinite(residual + sum(by_size.values()))
         residual, levels, sizes = np.where(is_used, residual, 0), {}, {}
         reach = {u: np.where(is_used, x, 0) for u, x in by_size.items()}
@@ -129,11 +132,9 @@ class Survey:
             some = is_alone if residual[is_alone].any() else x > 0
             if residual[some].any():
                 sizes[u] = _root_mean_square(residual[some] / x[some])
-        # An unknown with no values of its own balances the others in their equations.
-        for u, x in 2 * list(reach.items()):
-            others = sum((reach[v] * size for v, size in sizes.items()), 0 * x)
-            if u not in sizes and (some := (x > 0) & (others > 0)).any():
-                sizes[u] = _root_mean_square(others[some] / x[some])
+        _balance(sizes, reach)
+        if sizes.keys() < reach.keys():  # a velocity that only carries a dye, say
+            _balance(sizes, jax.tree.map(np.nan_to_num, responses(sizes)[2]))
         return levels, sizes
 
 
@@ -200,21 +201,45 @@ class Blanks:
 
 @jax.jit
 def _responses(
-    prior: Prior, information: Sequence[Information], lengths: dict[str, float]
+    prior: Prior,
+    information: Sequence[Information],
+    lengths: dict[str, float],
+    sizes: dict[str, float],
 ) -> tuple[Array, dict[str, Array], dict[str, Array]]:
-    """Each row's residual, and how it answers a level and a wave of size one."""
-    rows = Rows.of([each.functional for each in information])
+    """Each row's residual, and how it answers a level and a wave of size one.
+
+    Nonlinear rows are linearised about waves of these `sizes`.
+    """
+
+    def rate(along: Along) -> Array:
+        return 1 / jnp.prod(jnp.array([1.0, *(lengths.get(x, 1.0) for x in along)]))
+
+    functionals = [each.functional for each in information]
+    sites = Rows.of(functionals).sites
+    about = {
+        need: jnp.full(sites.size, sizes.get(need.unknown, 0) * rate(need.along))
+        for need in sites.coefficients
+    }
+    rows = Rows.of(functionals, about)
     sites = rows.sites
     values = flat(
         [jnp.broadcast_to(x.values.ravel(), x.functional.size) for x in information]
     )
     by_level, by_size = {}, {}
     for (u, along), coefficient in sites.coefficients.items():
-        rate = 1 / jnp.prod(jnp.array([1.0, *(lengths.get(x, 1.0) for x in along)]))
-        by_size[u] = by_size.get(u, 0) + rows.summed(abs(coefficient) * rate, True)
+        reach = rows.summed(abs(coefficient) * rate(along), True)
+        by_size[u] = by_size.get(u, 0) + reach
         if not along:
             by_level[u] = rows.summed(coefficient)
     return values - rows.summed(prior.mean(sites) + rows.offset), by_level, by_size
+
+
+def _balance(sizes: dict[str, float], reach: dict[str, np.ndarray]) -> None:
+    """An unknown with no values of its own balances the others in their equations."""
+    for u, x in 2 * list(reach.items()):
+        others = sum((reach[v] * size for v, size in sizes.items()), 0 * x)
+        if u not in sizes and (some := (x > 0) & (others > 0)).any():
+            sizes[u] = _root_mean_square(others[some] / x[some])
 
 
 def _root_mean_square(x: np.ndarray) -> float:

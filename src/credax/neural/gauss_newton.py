@@ -4,14 +4,14 @@ Optimistix's solver takes the Jacobian of all residuals at once, in as many pass
 weights. A network's rows each need only one.
 """
 
-import itertools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.linalg import cho_solve
+from jax.scipy.linalg import cho_solve, solve_triangular
+from scipy.linalg.blas import dsyrk
 
 from credax.gauss.checks import Numbers
 from credax.neural.loss import Loss
@@ -20,7 +20,6 @@ from credax.neural.loss import Loss
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1.0, 1e-13, 1e8
 # The share of a step over which the residuals' second derivative is measured.
 NUDGE = 0.1
-BLOCKS = 4
 
 
 class State(NamedTuple):
@@ -52,18 +51,14 @@ def step(loss: Loss, state: State, jacobians: list[Array]) -> State | None:
     return None
 
 
-@jax.jit
 def gram(jacobians: list[Array]) -> Array:
-    """JᵀJ. Only the blocks on and below the diagonal are multiplied out."""
-    whole = jnp.concatenate(jacobians).T
-    size = len(whole)
-    ends = np.unique(np.linspace(0, size, BLOCKS + 1).astype(int))
-    strips = [
-        jnp.pad(whole[low:high] @ whole[:high].T, ((0, 0), (0, size - high)))
-        for low, high in itertools.pairwise(ends)
-    ]
-    lower = jnp.concatenate(strips)
-    return jnp.tril(lower) + jnp.tril(lower, -1).T
+    """JᵀJ, on and below the diagonal. On a CPU, BLAS is three times as fast as XLA."""
+    if jax.default_backend() != "cpu":
+        return jnp.tril(sum((x.T @ x for x in jacobians), jnp.zeros(())))
+    total = np.zeros(2 * jacobians[0].shape[1:], order="F")
+    for x in jacobians:
+        total = dsyrk(1.0, np.asarray(x).T, 1.0, total, overwrite_c=True)
+    return jnp.asarray(total.T)
 
 
 def damped_root(curvature: Array, precision: Numbers, damping: Numbers) -> Array:
@@ -71,6 +66,14 @@ def damped_root(curvature: Array, precision: Numbers, damping: Numbers) -> Array
     size = len(curvature)
     added = precision + jnp.full(size, damping * jnp.trace(curvature) / size)
     return jnp.linalg.cholesky(curvature + jnp.diag(added), symmetrize_input=False)
+
+
+def covariance_root(jacobians: list[Array], precision: Numbers) -> Array:
+    """R, such that R Rᵀ is the inverse of the curvature."""
+    root = damped_root(gram(jacobians), precision, 0.0)
+    if jnp.isnan(root).any():
+        root = damped_root(gram(jacobians), precision, LEAST_DAMPING)
+    return solve_triangular(root, jnp.eye(len(root)), lower=True).T
 
 
 @jax.jit

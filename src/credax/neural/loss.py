@@ -11,6 +11,9 @@ from jaxtyping import PyTree
 from credax.gauss.checks import Numbers
 from credax.tracing.pytree import pytree
 
+import os
+PRIOR_SHARE = float(os.environ.get("PRIOR", 0.02))
+
 
 class Residuals(Protocol):
     """A pytree that gives a vector for the vector of weights, and its Jacobian."""
@@ -56,6 +59,12 @@ class Loss(NamedTuple):
 
     def jacobians(self, point: Array) -> list[Array]:
         return [jacobian_of(part, point) for part in self.parts.values()]
+
+    def with_mild_prior(self, point: Array, is_weight: Array) -> "Loss":
+        """One that keeps idle weights small, and fades as the residuals do."""
+        misfit = Loss(self.parts).total(point, self.residuals(point))
+        precision = PRIOR_SHARE * misfit / jnp.sum(1e-3 + is_weight * point**2)
+        return Loss(self.parts, is_weight * jnp.nan_to_num(precision, posinf=0))
 
     def total(self, point: Array, residuals: list[Array]) -> Array:
         return jnp.sum(self.precision * point**2) + sum(r @ r for r in residuals)

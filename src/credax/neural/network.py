@@ -1,7 +1,7 @@
 """A small dense network that knows the units of its inputs and outputs."""
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,6 +11,8 @@ import numpy as np
 from jax import Array
 
 from credax.gauss.checks import Numbers, as_key
+
+Activation = Callable[[Array], Array]
 
 
 class Units(NamedTuple):
@@ -34,13 +36,14 @@ class Network(eqx.Module):
         outputs: How many it gives.
         width: The size of each hidden layer.
         depth: The number of hidden layers.
-        activation: A smooth function that acts entry by entry.
+        activation: A smooth function that acts entry by entry, or a list of one for each
+            hidden layer.
         key: For the first weights. The default is a fixed one.
     """
 
     layers: tuple[eqx.nn.Linear, ...]
     units: Units
-    activation: Callable[[Array], Array] = eqx.field(static=True)
+    activations: tuple[Activation, ...] = eqx.field(static=True)
 
     def __init__(
         self,
@@ -49,13 +52,16 @@ class Network(eqx.Module):
         *,
         width: int = 16,
         depth: int = 2,
-        activation: Callable[[Array], Array] = jnp.tanh,
+        activation: Activation | Sequence[Activation] = jnp.tanh,
         key: Array | None = None,
     ) -> None:
         require_counts(inputs=inputs, outputs=outputs, width=width, depth=depth)
-        if not callable(activation):
+        is_many = isinstance(activation, list | tuple)
+        self.activations = tuple(activation if is_many else [activation] * depth)  # pyright: ignore[reportAttributeAccessIssue]
+        if len(self.activations) != depth or not all(map(callable, self.activations)):
             raise TypeError(
-                f"`activation` must be such as jnp.tanh, not {activation!r}."
+                f"`activation` must be such as jnp.tanh, or a list of {depth} of them, not "
+                f"{activation!r}."
             )
         sizes = itertools.pairwise([inputs, *[width] * depth, outputs])
         keys = jax.random.split(key_or_default(key), depth + 1)
@@ -63,14 +69,13 @@ class Network(eqx.Module):
         self.units = Units(
             *(jnp.full(n, x) for n in (inputs, outputs) for x in (0.0, 1.0))
         )
-        self.activation = activation
 
     def __call__(self, *inputs: Any) -> Array:
         stacked = self.stacked(*inputs)
-        centre, spread, level, size = jax.lax.stop_gradient(self.units)
+        centre, spread, level, size = self.units
         x = (stacked.reshape(len(stacked), -1) - centre[:, None]) / spread[:, None]
-        for layer in self.layers[:-1]:
-            x = self.activation(_affine(layer, x))
+        for layer, activation in zip(self.layers, self.activations, strict=False):
+            x = activation(_affine(layer, x))
         x = level[:, None] + size[:, None] * _affine(self.layers[-1], x)
         x = x.reshape(len(x), *stacked.shape[1:])
         return x[0] if len(x) == 1 else x
@@ -87,6 +92,12 @@ class Network(eqx.Module):
             f"The Network takes {count} inputs, as arguments or along a first axis, but got "
             f"shapes {', '.join(str(x.shape) for x in arrays)}."
         )
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it has no units of its own yet."""
+        centre, spread, level, size = map(np.asarray, self.units)
+        return not np.concatenate([centre, spread - 1, level, size - 1]).any()
 
     def in_units(self, units: Units) -> "Network":
         """The same weights, for inputs and outputs of other sizes."""

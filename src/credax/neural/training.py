@@ -2,8 +2,8 @@
 
 import math
 import sys
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,24 +12,18 @@ import optax
 from jax import Array
 from tqdm.auto import tqdm
 
+from credax.gauss.checks import is_traced
 from credax.neural import gauss_newton
 from credax.neural.loss import Loss
 from credax.neural.network import require_counts
 from credax.ode.limits import require_memory
 
 MOST_WEIGHTS = 8000
-STEPS_IN_ROUND = 10
-# A round that lowers the loss by less than this share is the last.
-TOLERANCE = 1e-4
+# Training ends after this many rounds in a row lower the loss by less than this share.
+PATIENCE, TOLERANCE = 3, 1e-4
 
 # From a key and the present weights, the next round's loss, or None if training is over.
 Pose = Callable[[Array, Array], Loss | None]
-
-
-class Trained(NamedTuple):
-    point: Array
-    loss: Loss  # the last one
-    history: np.ndarray  # the loss after each step
 
 
 def train(
@@ -37,57 +31,65 @@ def train(
     point: Array,
     key: Array,
     steps: int,
+    steps_in_round: int = 1,
     *,
     optimiser: optax.GradientTransformation | None = None,
     progress: bool = True,
     label: str = "Training",
-) -> Trained:
-    """By Gauss-Newton, or else by an Optax `optimiser`, for which each step is a round.
+) -> Array:
+    """By Gauss-Newton, or else by an Optax `optimiser`, which takes one step in a round.
 
     Raises:
         FloatingPointError: If the loss or its slope is not finite. It names the part.
     """
     require_counts(steps=steps)
-    rounds = _GaussNewton(point) if optimiser is None else _Optax(optimiser, point)
-    history: list[float] = []
-    last = None
+    rounds = _GaussNewton() if optimiser is None else _Optax(optimiser, point)
+    done = idle = 0
     with tqdm(total=steps, desc=label, disable=not progress, file=sys.stderr) as bar:
-
-        def note(cost: float) -> None:
-            history.append(cost)
-            bar.set_postfix_str(f"loss {cost:.3g}", refresh=False)
-            bar.update()
-
-        while (done := len(history)) < steps:
+        while done < steps and idle < PATIENCE:
             if (loss := pose(jax.random.fold_in(key, done), point)) is None:
                 break
-            last = loss
-            point, is_over = rounds(loss, point, range(done, steps), note)
-            if is_over:
-                break
-        bar.total = bar.n
-    assert last is not None, "the first round must have a loss"
-    return Trained(point, last, np.array(history))
+            costs = []
+            for point, cost in rounds(loss, point, range(done, steps)[:steps_in_round]):
+                costs.append(cost)
+                bar.set_postfix_str(f"loss {cost:.3g}", refresh=False)
+                bar.update()
+            done += len(costs)
+            is_idle = len(costs) > 1 and costs[-1] >= (1 - TOLERANCE) * costs[0]
+            idle = idle + 1 if is_idle or not costs else 0
+        bar.total = done
+    return point
+
+
+def require_trainable(given: Any) -> None:
+    if is_traced(given):
+        raise TypeError(
+            "Training cannot run under jit, vmap, grad or NumPyro. Train outside, and use "
+            "the result inside."
+        )
+    if jnp.result_type(float) != np.float64:
+        raise TypeError(
+            "Training needs double precision. Run "
+            'jax.config.update("jax_enable_x64", True) first.'
+        )
+
+
+def require_few_weights(count: int) -> None:
+    if count > MOST_WEIGHTS:
+        raise ValueError(
+            f"The networks have {count} weights, and Gauss-Newton training takes "
+            f"{MOST_WEIGHTS}. Lower `width` or `depth`: a few hundred weights often do."
+        )
 
 
 class _GaussNewton:
-    def __init__(self, point: Array) -> None:
-        if point.dtype != np.float64:
-            raise TypeError(
-                "Gauss-Newton training needs double precision. Run "
-                'jax.config.update("jax_enable_x64", True) first.'
-            )
-        if len(point) > MOST_WEIGHTS:
-            raise ValueError(
-                f"The networks have {len(point)} weights, and Gauss-Newton training takes "
-                f"{MOST_WEIGHTS}. Lower `width` or `depth`: a few hundred weights often do."
-            )
+    def __init__(self) -> None:
         self._damping = gauss_newton.FIRST_DAMPING
 
     def __call__(
-        self, loss: Loss, point: Array, steps: range, note: Callable[[float], None]
-    ) -> tuple[Array, bool]:
-        first = state = gauss_newton.start(loss, point, self._damping)
+        self, loss: Loss, point: Array, steps: range
+    ) -> Iterator[tuple[Array, float]]:
+        state = gauss_newton.start(loss, point, self._damping)
         count = sum(map(len, state.residuals))
         require_memory(
             count * len(point),
@@ -95,16 +97,14 @@ class _GaussNewton:
             f"The Jacobian of {count} residuals in {len(point)} weights",
             "Use fewer data, or lower `width` or `depth`.",
         )
-        for step in steps[:STEPS_IN_ROUND]:
+        for step in steps:
             jacobians = loss.jacobians(state.point)
             if not math.isfinite(state.cost + sum(map(float, map(jnp.sum, jacobians)))):
                 raise _not_finite(loss, state.point, step)
-            if (better := gauss_newton.step(loss, state, jacobians)) is None:
-                return state.point, True
-            state = better
-            note(state.cost)
-        self._damping = state.damping
-        return state.point, state.cost >= (1 - TOLERANCE) * first.cost
+            if (state := gauss_newton.step(loss, state, jacobians)) is None:
+                return
+            self._damping = state.damping
+            yield state.point, state.cost
 
 
 class _Optax:
@@ -118,13 +118,12 @@ class _Optax:
         self._step = jax.jit(self._stepped)
 
     def __call__(
-        self, loss: Loss, point: Array, steps: range, note: Callable[[float], None]
-    ) -> tuple[Array, bool]:
+        self, loss: Loss, point: Array, steps: range
+    ) -> Iterator[tuple[Array, float]]:
         moved, self._state, cost, is_finite = self._step(loss, point, self._state)
         if not is_finite:
             raise _not_finite(loss, point, steps[0])
-        note(float(cost))
-        return moved, False
+        yield moved, float(cost)
 
     def _stepped(self, loss: Loss, point: Array, state: Any) -> tuple[Any, ...]:
         def total(point: Array) -> Array:
