@@ -23,6 +23,8 @@ nav:
   - Gaussian processes in time: gp-evolution.md
   - Few data, and many: gp-data.md
   - Priors that solve the PDE: exact-priors.md
+  - Neural networks: neural.md
+  - Filter, process or network: choosing.md
   - Notebooks:
       - notebooks/solve_ode.py
       - notebooks/doses.py
@@ -42,9 +44,11 @@ nav:
       - notebooks/gp_evolution.py
       - notebooks/gp_data.py
       - notebooks/exact_priors.py
+      - notebooks/unknown_physics.py
   - Benchmarks: benchmarks.md
   - API: api.md
   - API of credax.gp: gp-api.md
+  - API of credax.neural: neural-api.md
 
 exclude_docs: |
   /hooks.py

@@ -2,7 +2,7 @@
 
 These data differ from the papers', which are not public. The flow is solved by cx.solve in a
 periodic channel, eight diameters wide. The cylinder is a penalty on the velocity, and a sponge
-before it restores the inflow and lets in pulses of dye.
+before it restores the inflow and lets in pulses of dye, which the cylinder absorbs.
 """
 
 import functools
@@ -17,9 +17,9 @@ from credax import gp
 from neural_problems import Problem, t, u, v, x, y
 
 VISCOSITY, PERMEABILITY, SETTLING = 0.01, 0.03, 40.0
-TIMES = np.linspace(0, 20, 201)
+TIMES, DYE_SPAN = np.linspace(0, 6, 61), 3.0
 GRID = cx.Grid(x=(-5, 15), y=(-4, 4), points=(320, 128), periodic=True)
-p, dye = gp.unknowns("p dye")
+p, psi, dye = gp.unknowns("p psi dye")
 
 
 class Wake(NamedTuple):
@@ -55,11 +55,15 @@ def _rates(t, state, grid, _):
     sponge = 6 * jnp.exp(-((((grid.x - 4) % 20 - 10) / 1.2) ** 2))
     push_x = v * vorticity - brake * u - sponge * (u - 1)
     push_y = -u * vorticity - (brake + sponge) * v
-    inflow = jnp.sin(np.pi * grid.y / 2 + 1.3 * t) + jnp.cos(np.pi * grid.y / 4 - 0.8 * t)
+    inflow = (
+        2
+        + jnp.sin(np.pi * grid.y / 2 + 1.3 * t)
+        + jnp.cos(np.pi * grid.y / 4 - 0.8 * t)
+    )
     carried = u * grid.dx(dye) + v * grid.dy(dye)
     return (
         grid.dx(push_y) - grid.dy(push_x) + VISCOSITY * grid.laplace(vorticity),
-        sponge * (inflow - dye) - carried + VISCOSITY * grid.laplace(dye),
+        sponge * (inflow - dye) - brake * dye - carried + VISCOSITY * grid.laplace(dye),
     )
 
 
@@ -78,11 +82,14 @@ def wake() -> Wake:
     return Wake({name: np.array(z) for name, z in fields.items()}, np.array(drag))
 
 
-def navier_stokes(advection, viscosity):
+def momentum(u, v, advection, viscosity):
     return [
-        z.d(t) + advection * (u * z.d(x) + v * z.d(y)) + p.d(axis) - viscosity * gp.laplace(z, x, y)
+        z.d(t)
+        + advection * (u * z.d(x) + v * z.d(y))
+        + p.d(axis)
+        - viscosity * gp.laplace(z, x, y)
         for z, axis in [(u, x), (v, y)]
-    ] + [u.d(x) + v.d(y)]
+    ]
 
 
 def scattered(box, count, seed):
@@ -92,23 +99,29 @@ def scattered(box, count, seed):
     return points | {"t": TIMES[abs(TIMES[:, None] - points["t"]).argmin(axis=0)]}
 
 
-def coefficients(span=6.0, noise=0.01, seed=0):
-    """The published window and count: 5,000 velocities behind the body, and no pressure."""
-    box, rng = gp.Box(t=(0, span), x=(1, 8), y=(-2, 2)), np.random.default_rng(seed)
+def velocities(points):
+    return np.array([wake().at(name, points) for name in "uv"])
+
+
+def coefficients(noise=0.01, seed=0):
+    """5,000 velocities in the published window, over one period of shedding. No pressure."""
+    box, rng = gp.Box(t=(0, 6), x=(1, 8), y=(-2, 2)), np.random.default_rng(seed)
     points, others = scattered(box, 5000, seed), scattered(box, 2000, seed + 1)
-    laws = navier_stokes(gp.Parameter("advection", 0.5), gp.Parameter("viscosity", 0.05, 0))
-    information = [gp.Equation(law, 0, box) for law in laws]
-    for z in u, v:
-        values = wake().at(z.name, points)
-        information.append(gp.Data(z.at(points), rng.normal(values, noise * values.std())))
-    truth = wake().at("u", others) + 1j * wake().at("v", others)
+    flow = [psi.d(y), -psi.d(x)]
+    laws = momentum(
+        *flow, gp.Parameter("advection", 0.5), gp.Parameter("viscosity", 0.05, 0)
+    )
+    information = [gp.Equation(law, 0, box) for law in laws] + [
+        gp.Data(z.at(points), rng.normal(values, noise * values.std()))
+        for z, values in zip(flow, velocities(points), strict=True)
+    ]
     numbers = {"advection": 1.0, "viscosity": VISCOSITY}
-    return Problem([u, v, p], information, [u, v], others, truth, numbers)
+    return Problem([psi, p], information, flow, others, velocities(others), numbers)
 
 
-def from_dye(span=3.0):
+def from_dye():
     """Around the body, less a disc in which the penalty acts. No velocity is given."""
-    box = gp.Box(t=(0, span), x=(-1.5, 2.5), y=(-1.5, 1.5))
+    box = gp.Box(t=(0, DYE_SPAN), x=(-1.5, 2.5), y=(-1.5, 1.5))
 
     def in_fluid(points):
         is_out = np.hypot(points["x"], points["y"]) > 0.7
@@ -118,11 +131,10 @@ def from_dye(span=3.0):
     carried = dye.d(t) + u * dye.d(x) + v * dye.d(y) - VISCOSITY * gp.laplace(dye, x, y)
     information = [
         gp.Equation(law, 0, in_fluid(box.inside(32)))
-        for law in [carried, *navier_stokes(1, VISCOSITY)]
+        for law in [carried, *momentum(u, v, 1, VISCOSITY), u.d(x) + v.d(y)]
     ]
     information.append(gp.Data(dye.at(seen), wake().at("dye", seen)))
-    truth = wake().at("u", others) + 1j * wake().at("v", others)
-    return Problem([dye, u, v, p], information, [u, v], others, truth)
+    return Problem([dye, u, v, p], information, [u, v], others, velocities(others))
 
 
 def drag(times, radius=1.0, count=64):

@@ -3,7 +3,6 @@
 Burgers, Schrödinger, the vibrating body and the mixing density follow Raissi and co-authors.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,11 +17,11 @@ u, v = gp.unknowns("u v")
 
 
 class Problem(NamedTuple):
-    """`truth` holds the values of `asked` at `points`, and `numbers` those of parameters."""
+    """`truth` holds each of `asked` at `points`, and `numbers` the parameters' true values."""
 
     unknowns: list
     information: list
-    asked: object
+    asked: list
     points: dict
     truth: np.ndarray
     numbers: dict = {}  # noqa: RUF012
@@ -32,12 +31,14 @@ def relative_error(found, truth) -> float:
     return float(np.linalg.norm(found - truth) / np.linalg.norm(truth))
 
 
-def burgers(viscosity=0.01 / np.pi):
+def burgers(viscosity=0.01 / np.pi, nodes=256):
     """The truth is Cole and Hopf's integral, by Gauss-Hermite quadrature."""
     box = gp.Box(t=(0, 1), x=(-1, 1))
-    points = gp.grid(t=np.linspace(0, 0.99, 100), x=np.linspace(-1, 1, 256))
+    points = gp.grid(t=np.linspace(0, 0.99, 100), x=np.linspace(-1, 1, nodes))
     roots, weights = roots_hermite(200)
-    feet = points["x"][..., None] - np.sqrt(4 * viscosity * points["t"])[..., None] * roots
+    feet = (
+        points["x"][..., None] - np.sqrt(4 * viscosity * points["t"])[..., None] * roots
+    )
     odds = weights * np.exp(-np.cos(np.pi * feet) / (2 * np.pi * viscosity))
     truth = -np.sum(odds * np.sin(np.pi * feet), -1) / odds.sum(-1)
     information = [
@@ -45,12 +46,15 @@ def burgers(viscosity=0.01 / np.pi):
         gp.Equation(u, -gp.apply(jnp.sin, np.pi * x), box.at(t=0)),
         gp.boundary(u, box, cx.Dirichlet(0.0)),
     ]
-    return Problem([u], information, u, points, truth)
+    return Problem([u], information, [u], points, truth[None])
 
 
 def schrodinger():
     """The truth is the complex field u + iv, by cx.solve on 512 Fourier nodes."""
-    box, grid = gp.Box(t=(0, np.pi / 2), x=(-5, 5)), cx.Grid(x=(-5, 5), points=512, periodic=True)
+    box, grid = (
+        gp.Box(t=(0, np.pi / 2), x=(-5, 5)),
+        cx.Grid(x=(-5, 5), points=512, periodic=True),
+    )
     times = np.linspace(0, np.pi / 2, 201)
     pde = cx.PDE(
         lambda t, h, grid, _: 0.5j * grid.dx(h, 2) + 1j * (h * h.conj()) * h,
@@ -67,7 +71,13 @@ def schrodinger():
         [gp.boundary(z, box, "periodic") for z in (u, v)],
     ]
     points = gp.grid(t=times, x=np.array(grid.x)[::2])
-    return Problem([u, v], information, [u, v], points, np.array(truth)[:, ::2])
+    return Problem(
+        [u, v],
+        information,
+        [u, v],
+        points,
+        np.array([truth.real, truth.imag])[..., ::2],
+    )
 
 
 def vibration(noise=0.0):
@@ -85,13 +95,17 @@ def vibration(noise=0.0):
     b, k, rng = gp.Parameter("b", 1.0), gp.Parameter("k", 1.0), np.random.default_rng(0)
     information = [
         gp.Equation(
-            2 * height.d(t, 2) + b * height.d(t) + k * height, lift, gp.Box(t=times[[0, -1]])
+            2 * height.d(t, 2) + b * height.d(t) + k * height,
+            lift,
+            gp.Box(t=times[[0, -1]]),
         ),
         gp.Data(height.at(t=times), rng.normal(heights, noise * heights.std())),
         gp.Data(lift.at(t=times), rng.normal(lifts, noise * lifts.std())),
     ]
     numbers = {"b": damping, "k": stiffness}
-    return Problem([height, lift], information, height, {"t": times}, heights, numbers)
+    return Problem(
+        [height, lift], information, [height], {"t": times}, heights[None], numbers
+    )
 
 
 def mixing():
@@ -107,18 +121,4 @@ def mixing():
         gp.Equation(diffusion, 0, box.at(x=0)),
         gp.Data(density.at(points), values),
     ]
-    return Problem([density, diffusion], information, diffusion, points, truth)
-
-
-def rod(count=12, noise=0.01, seed=0):
-    """A conductivity from a few noisy readings."""
-    box, k = gp.Box(x=(0, 1)), gp.Parameter("k", 1.0, low=0)
-    places, points = np.linspace(0.1, 0.9, count), box.grid(101)
-    readings = np.random.default_rng(seed).normal(places * (1 - places) / 0.8, noise)
-    information = [
-        gp.Equation(-k * u.d(x, 2), 1, box),
-        gp.boundary(u, box, cx.Dirichlet(0.0)),
-        gp.Data(u.at(x=places), readings),
-    ]
-    truth = points["x"] * (1 - points["x"]) / 0.8
-    return Problem([u], information, u, points, truth, {"k": 0.4})
+    return Problem([density, diffusion], information, [diffusion], points, truth[None])

@@ -13,12 +13,11 @@ from credax.gp.operators import Expression
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from credax.gp.process import GP
-
 POINTS = {1: 300, 2: 80}
 
 
-def plot(process: "GP", expression: Expression, where: Any, **options: Any) -> "Axes":
+def plot(process: Any, expression: Expression, where: Any, **options: Any) -> "Axes":
+    """`process` has a `mean` and a `std`, as a `GP` does."""
     domain = as_domain(where)
     names = list(domain.bounds.ranges)
     if len(names) not in POINTS or (len(names) > 1 and options):

@@ -103,7 +103,15 @@ class Survey:
 
     @functools.cached_property
     def levels_and_sizes(self) -> tuple[dict[str, float], dict[str, float]]:
-        """For each unknown, a constant that explains most, and the size of what is left."""
+        return self.scales(by_piece=False)
+
+    def scales(self, by_piece: bool) -> tuple[dict[str, float], dict[str, float]]:
+        """For each unknown, a constant that explains most, and the size of what is left.
+
+        That is over all rows, or else for the piece of information in which it is largest.
+        """
+        counts = [each.functional.size for each in self._information]
+        piece = np.repeat(np.arange(len(counts)) * by_piece, counts)
         lengths = {name: LENGTH * extent for name, extent in self.extents.items()}
         means = getattr(self._prior, "means", {})
         start = changed(self._prior, means={u: m or ZERO for u, m in means.items()})
@@ -131,7 +139,8 @@ class Survey:
             is_alone = (x > 0) & (x == sum(reach.values()))
             some = is_alone if residual[is_alone].any() else x > 0
             if residual[some].any():
-                sizes[u] = _root_mean_square(residual[some] / x[some])
+                each = (some & (piece == i) for i in np.unique(piece[some]))
+                sizes[u] = max(_root_mean_square(residual[y] / x[y]) for y in each)
         _balance(sizes, reach)
         if sizes.keys() < reach.keys():  # a velocity that only carries a dye, say
             _balance(sizes, jax.tree.map(np.nan_to_num, responses(sizes)[2]))

@@ -1,12 +1,10 @@
 """How much each equation and each set of data counts in a round's loss.
 
-A piece's reach is how fast its residuals change with the weights. At first all pieces are
-scaled by it, so that they count alike whatever their units. Then, while what the data miss
-looks like noise, the exact laws and the more precise data grow firmer. That stops where the
-network could only meet them by bending away from the data.
+A piece's reach is how fast its residuals change with the weights. Scaled by it, pieces count
+alike whatever their units. Where there are data, the laws start soft, since a trivial field
+often obeys them. Later, while what the data miss looks like noise, the laws and the more precise
+data grow firmer. That stops where the network could only follow by bending away from the data.
 """
-
-import os
 
 import jax
 import jax.numpy as jnp
@@ -19,58 +17,82 @@ from credax.neural.loss import Loss, jacobian_of, residuals_of
 from credax.neural.pools import Pool, generator_of
 
 STEPS_IN_ROUND = 10
-FIRMEST, PROBES = 1000.0, 32
-SOFTEST = float(os.environ.get("SOFT", 0.03))
-LEAD = 5
+# The rounds in which the reach is measured, and those in which the laws firm up. For half of the
+# latter, the parameters stay at their guesses. After a share of all rounds, each takes more rows.
+MEASURING, LEAD, WIDENING = 3, 5, 0.6
+SOFTEST, FIRMEST = 0.03, 1000.0
+# How a law counts beside the data: on an unknown that is measured, and on others alone. Those
+# could become trivial at no cost to the data.
+MEASURED, UNMEASURED = 0.3, 0.05
+PROBES, MOST_MISSED = 32, 0.3
 
 
 class Balance:
-    """Called as training's `pose`.
+    """Called as training's `pose`, for about so many `rounds`.
 
     Attributes:
-        noise: For each pool, the std of its rows, which holds what the network misses too.
+        reach: For each pool.
+        fitted: For each pool of data, the share of its noise that the fit takes up.
     """
 
     def __init__(self, pools: list[Pool], is_weight: Array, rounds: int) -> None:
-        self.pools, self._is_weight = pools, is_weight
-        self._round, self._rounds = 0, rounds
-        self._is_data = np.array([not pool.is_exact for pool in pools])
-        self._firmness = 1.0
-        self.fitted = np.zeros(len(pools))  # the share of each pool's rows
+        self.pools, self._is_weight, self._rounds = pools, is_weight, rounds
+        self._is_data = np.array([not pool.is_law for pool in pools])
+        measured = {u for pool in pools if not pool.is_law for u in pool.unknowns}
+        self._trust = np.array(
+            [MEASURED if x.unknowns & measured else UNMEASURED for x in pools]
+        )
+        self._round, self._firmness = 0, 1.0
+        self.reach, self.fitted = np.ones(len(pools)), np.zeros(len(pools))
 
     def __call__(self, key: Array, point: Array) -> Loss:
-        generator = generator_of(key)
+        pools, generator, has_data = self.pools, generator_of(key), self._is_data.any()
         self._round += 1
-        if self._round > self._rounds // 2:
-            for pool in self.pools:
+        lead = min(self._round / np.clip(self._rounds / 4, 1, LEAD), 1)
+        if has_data and self._round > WIDENING * self._rounds:
+            for pool in pools:
                 pool.widen()
-        self._lead = min(self._round / min(LEAD, self._rounds / 4), 1)
-        chosen = [pool.chosen(generator, point) for pool in self.pools]
-        rows = list(map(Pool.rows, self.pools, chosen))
+        chosen = [pool.chosen(generator, point) for pool in pools]
+        rows = list(map(Pool.rows, pools, chosen))
         residuals = [np.asarray(residuals_of(x, point)) for x in rows]
-        jacobians = [jacobian_of(x, point) for x in rows]
-        reach = np.array([float(_reach(x)) or 1.0 for x in jacobians])
+        # Later, a network could make a piece count less by growing steep.
+        if self._round <= MEASURING:
+            self.reach = np.array(
+                [float(_reach(jacobian_of(x, point))) or 1 for x in rows]
+            )
 
         def loss() -> Loss:
-            scales = self._scales(chosen, residuals, reach)
-            parts = map(Pool.rows, self.pools, chosen, scales)
-            names = (f"{x.name} (number {i})" for i, x in enumerate(self.pools, 1))
+            parts = map(Pool.rows, pools, chosen, self._scales(chosen, residuals, lead))
+            names = (f"{x.name} (number {i})" for i, x in enumerate(pools, 1))
             whole = Loss(dict(zip(names, parts, strict=True)))
-            whole = whole.with_mild_prior(point, self._is_weight)
-            if self._lead == 1:
+            determined = self.fitted @ list(map(len, chosen))
+            whole = whole.with_prior(point, self._is_weight, determined)
+            if lead > 0.5:
                 return whole
             held = 1e4 * whole.total(point, whole.residuals(point)) * ~self._is_weight
             return whole._replace(precision=whole.precision + held)
 
-        if self._is_data.any() and self._lead == 1 and all(x.is_wide for x in self.pools):
+        if has_data and lead == 1 and all(x.is_law or x.is_wide for x in pools):
             self._judge(loss(), point, key)
-        if os.environ.get("V"):
-            print(" ".join(f"{rms(r):.1e}/{g:.0e}" for r, g in zip(residuals, reach)), f"firm {self._firmness:.2g} |w| {rms(np.array(point)):.2f}", getattr(self,"dbg",""), flush=True)
         return loss()
 
-    def _scales(self, chosen: list, residuals: list, reach: np.ndarray) -> list:
-        counts = np.array(list(map(len, chosen)))
-        even = 1 / (reach * counts**0.5)
+    def require_met(self, point: Array) -> None:
+        """Raise if laws alone were given, and are met hardly better than by a constant."""
+        if self._is_data.any():
+            return
+        missed, asked = (
+            [rms(pool.residuals(x, np.arange(pool.size))) for pool in self.pools]
+            / self.reach
+            for x in (point, 0 * point)
+        )
+        if rms(missed) > MOST_MISSED * rms(asked) > 0:
+            raise RuntimeError(
+                f"Training has left {self.pools[missed.argmax()].name} unmet. Check that the "
+                "equations and conditions can all hold, and raise `steps` or `width`."
+            )
+
+    def _scales(self, chosen: list, residuals: list, lead: float) -> list:
+        even = 1 / (self.reach * np.sqrt(list(map(len, chosen))))
         if not self._is_data.any():
             return list(even)
         noise = [
@@ -79,12 +101,15 @@ class Balance:
                 self.pools, chosen, residuals, self.fitted, strict=True
             )
         ]
-        sizes = np.array(list(map(rms, noise)))
-        even /= np.max((even * sizes)[self._is_data]) or 1
-        firm = even * np.where(self._is_data, self._firmness, SOFTEST ** (1 - self._lead) * self._firmness * float(os.environ.get('LAW', 1)))
+        even /= np.max((even * list(map(rms, noise)))[self._is_data]) or 1
+        firmest = self._firmness * even
         return [
-            1 / np.maximum(std, 1 / most) if is_data else most
-            for std, most, is_data in zip(noise, firm, self._is_data, strict=True)
+            1 / np.maximum(std, 1 / most)
+            if is_data
+            else most * trust * SOFTEST ** (1 - lead)
+            for std, most, trust, is_data in zip(
+                noise, firmest, self._trust, self._is_data, strict=True
+            )
         ]
 
     def _judge(self, loss: Loss, point: Array, key: Array) -> None:
@@ -93,11 +118,10 @@ class Balance:
         root = damped_root(gram(jacobians), loss.precision, LEAST_DAMPING)
         (some,) = np.nonzero(self._is_data)
         data = [(jacobians[i], residuals[i]) for i in some]
-        pull, shares, doubt = map(np.asarray, _leverage(root, data, key))
-        self.dbg = f"pull {pull:.3g} doubt {doubt:.3g} shares {shares}"
-        if np.isfinite(pull + doubt):
+        pull, by_noise, shares = map(np.asarray, _leverage(root, data, key))
+        if np.isfinite(pull + by_noise):
             self.fitted[some] = np.clip(shares, 0, 0.9)
-            factor = 2 if pull < doubt else 0.5 if pull > 2 * doubt else 1
+            factor = 2 if pull < by_noise else 0.5 if pull > 2 * by_noise else 1
             self._firmness = np.clip(factor * self._firmness, 1, FIRMEST)
 
 
@@ -114,15 +138,15 @@ def _reach(jacobian: Array) -> Array:
 def _leverage(
     root: Array, data: list[tuple[Array, Array]], key: Array
 ) -> tuple[Array, Array, Array]:
-    """For the hat matrix S: rᵀSr in units of the noise, each set's share of tr S, and tr(S − S²)."""
+    """For the hat matrix S: rᵀSr over the noise's variance, tr(S − S²), and each set's mean Sᵢᵢ."""
     residuals = jnp.concatenate([r for _, r in data])
     probes = jax.random.rademacher(key, (len(residuals), PROBES), float)
     columns = jnp.column_stack([residuals, probes])
     ends = np.cumsum([len(r) for _, r in data])[:-1]
     parts = zip(data, jnp.split(columns, ends), strict=True)
-    moves = cho_solve((root, True), sum(part.T @ j for (j, _), part in parts).T)
+    moves = cho_solve((root, True), sum(part.T @ j for (j, _), part in parts).T)  # pyright: ignore[reportAttributeAccessIssue]
     fitted = jnp.concatenate([j @ moves for j, _ in data])
     leverages = jnp.mean(probes * fitted[:, 1:], axis=1)
     pull = residuals @ fitted[:, 0] / (residuals @ residuals) * jnp.sum(1 - leverages)
-    shares = jnp.array([x.mean() for x in jnp.split(leverages, ends)])
-    return pull, shares, leverages.sum() - jnp.sum(fitted[:, 1:] ** 2) / PROBES + 0.1
+    by_noise = leverages.sum() - jnp.sum(fitted[:, 1:] ** 2) / PROBES + 0.1
+    return pull, by_noise, jnp.array([x.mean() for x in jnp.split(leverages, ends)])

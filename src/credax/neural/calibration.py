@@ -27,8 +27,8 @@ def calibrated(flat: Flat, args: Any, path: np.ndarray) -> Any:
     spreads = usual_sizes(seen.filled(seen.mean(axis=0)))
     wanted = np.append(usual_rates(flat.series, path), spreads)
 
-    def results(i: int, note: Callable, level: Array, t: Array, x: Array) -> tuple:
-        heard = functools.partial(_overheard, nodes[i], note, level)
+    def results(i: int, note: Callable, push: Array, t: Array, x: Array) -> tuple:
+        heard = functools.partial(_overheard, nodes[i], note, push)
         args = jax.tree.unflatten(structure, [*nodes[:i], heard, *nodes[i + 1 :]])
         return 2 * (jnp.append(flat.rate(args, t, x), flat.seen(args, t, x)),)
 
@@ -39,7 +39,9 @@ def calibrated(flat: Flat, args: Any, path: np.ndarray) -> Any:
         slopes, _ = jax.jit(jax.vmap(slope, (None, 0, 0)))(
             nodes[i].units.level, flat.series.ts[some], path[some]
         )
-        effects = np.nan_to_num(np.asarray(slopes), posinf=0, neginf=0) / wanted[:, None]
+        effects = (
+            np.nan_to_num(np.asarray(slopes), posinf=0, neginf=0) / wanted[:, None]
+        )
         if not given:
             raise ValueError("A Network in `guess` has no effect on `f` or `observe`.")
         inputs = np.nan_to_num(np.hstack(given).T, posinf=0, neginf=0)
@@ -62,7 +64,7 @@ def hushed(args: Any, factor: float) -> Any:
     return jax.tree.map(hush, args, is_leaf=_is_network)
 
 
-def _overheard(net: Network, note: Callable, level: Array, *inputs: Any) -> Array:
+def _overheard(net: Network, note: Callable, push: Array, *inputs: Any) -> Array:
     """A callback works however deep in `f` the call is. Its zero keeps it from being dropped."""
 
     def noted(stacked: Array) -> np.ndarray:
@@ -71,7 +73,10 @@ def _overheard(net: Network, note: Callable, level: Array, *inputs: Any) -> Arra
 
     stacked = jax.lax.stop_gradient(net.stacked(*inputs))
     zero = jax.pure_callback(noted, np.zeros(()), stacked, vmap_method="sequential")
-    return net.in_units(net.units._replace(level=level + zero))(*inputs)
+    result = net(*inputs) + zero
+    return result + push.reshape(
+        result.shape[: len(push) > 1] + (1,) * (stacked.ndim - 1)
+    )
 
 
 def _is_network(node: Any) -> bool:

@@ -7,12 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
 from credax.gauss import Gaussian
-from credax.gauss.checks import as_real_tree, is_traced
+from credax.gauss.checks import as_real_tree
 from credax.infer import Observations
 from credax.neural.calibration import calibrated, hushed
 from credax.neural.gauss_newton import covariance_root
@@ -80,6 +79,10 @@ def learn(
     """
     require_counts(steps=steps)
     guess = as_real_tree(guess, "guess")
+    if not jax.tree.leaves(guess):
+        raise ValueError(
+            "`guess` holds no Network and no number, so there is nothing to learn."
+        )
     require_trainable((y0, data, guess))
     packing, point = Packing.of(guess)
     require_few_weights(len(point))
@@ -93,7 +96,7 @@ def learn(
     if steps >= 4:
         parts = {"`f`": trapezoidal(tracker.model.rate, flat.series, tracker.path)}
         point = train(
-            lambda _, point: Loss(parts).with_mild_prior(point, packing.is_weight),
+            lambda _, point: Loss(parts).with_prior(point, packing.is_weight),
             point,
             key,
             steps // 4,

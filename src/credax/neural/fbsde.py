@@ -44,10 +44,14 @@ class FBSDESolution:
     _net: Network
 
     def __call__(self, t: ArrayLike, x: ArrayLike) -> Array:
-        u = jnp.vectorize(functools.partial(self._problem.u, self._net), signature="(),(n)->()")
+        u = jnp.vectorize(
+            functools.partial(self._problem.u, self._net), signature="(),(n)->()"
+        )
         t, x = jnp.asarray(t, float), jnp.asarray(x, float)
         if x.shape[-1:] != self._problem.x0.shape:
-            raise ValueError(f"`x` must end in the shape of `x0`, but has shape {x.shape}.")
+            raise ValueError(
+                f"`x` must end in the shape of `x0`, but has shape {x.shape}."
+            )
         shape = np.broadcast_shapes(t.shape, x.shape[:-1])
         return u(jnp.broadcast_to(t, shape), jnp.broadcast_to(x, (*shape, x.shape[-1])))
 
@@ -107,17 +111,23 @@ def solve_fbsde(
     first, pilot, training, judging = jax.random.split(key_or_default(key), 4)
     net = Network(2 + len(problem.x0), width=width, depth=depth, key=first)
     paths = _walks(problem, hushed(net, 0.0), pilot, time_steps)
-    packing, point = Packing.of(hushed(net, FIRST_SIZE).in_units(_units(problem, paths)))
+    packing, point = Packing.of(
+        hushed(net, FIRST_SIZE).in_units(_units(problem, paths))
+    )
 
     def pose(key: Array, point: Array) -> Loss:
         paths = _walks(problem, _unpack(packing, point), key, time_steps)
-        return Loss({"`driver` and `terminal` along the paths": Misses(problem, packing, paths)})
+        return Loss(
+            {"`driver` and `terminal` along the paths": Misses(problem, packing, paths)}
+        )
 
     rate = optax.warmup_cosine_decay_schedule(0, LEARNING_RATE, steps // 20, steps + 1)
     optimiser = optax.chain(optax.clip_by_global_norm(1.0), optax.adam(rate))
     point = train(pose, point, training, steps, optimiser=optimiser, progress=progress)
     net, keys = packing(point), jax.random.split(judging, -(-samples // BATCH))
-    coarse, fine, left = np.hstack([_judged(problem, net, k, 4 * time_steps) for k in keys])
+    coarse, fine, left = np.hstack(
+        [_judged(problem, net, k, 4 * time_steps) for k in keys]
+    )
     extrapolated = 2 * fine - coarse
     if not np.isfinite(extrapolated + left).all():
         raise FloatingPointError(
@@ -191,7 +201,9 @@ _unpack = jax.jit(Packing.__call__)
 
 @functools.partial(jax.jit, static_argnums=3)
 def _walks(problem: Parabolic, net: Network, key: Array, steps: int) -> Path:
-    return jax.vmap(walk, (None, None, 0))(problem, net, problem.noises(key, BATCH, steps))
+    return jax.vmap(walk, (None, None, 0))(
+        problem, net, problem.noises(key, BATCH, steps)
+    )
 
 
 @functools.partial(jax.jit, static_argnums=3)
@@ -203,7 +215,9 @@ def _judged(problem: Parabolic, net: Network, key: Array, steps: int) -> Array:
     paths = [each(walk)(problem, net, x) for x in (fine[:, ::2] + fine[:, 1::2], fine)]
     answers = [each(corrected)(problem, net, x) for x in paths]
     # The misses of single steps shrink with them. What does not is the network's.
-    variance = jnp.maximum(2 * answers[1].var() - answers[0].var(), answers[1].var() / 10)
+    variance = jnp.maximum(
+        2 * answers[1].var() - answers[0].var(), answers[1].var() / 10
+    )
     left = jax.vmap(remainder, (None, None, 0, None, 0))(
         problem, net, paths[0], variance**0.5, jnp.stack(keys)
     )

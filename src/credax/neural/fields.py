@@ -19,6 +19,9 @@ from credax.neural.network import Network
 from credax.neural.packing import Packing
 from credax.tracing.pytree import pytree, static
 
+# How far beyond the information a network may be asked, as a share of its extent.
+MARGIN = 0.15
+
 
 class Range(NamedTuple):
     """A `Parameter`, as a function of an unbounded number that is zero at its guess."""
@@ -39,7 +42,9 @@ class Range(NamedTuple):
     def value(self, free: Array) -> Array:
         _, guess, low, high = self
         if np.isfinite(high - low):
-            return low + (high - low) * expit(free + logit((guess - low) / (high - low)))
+            return low + (high - low) * expit(
+                free + logit((guess - low) / (high - low))
+            )
         if np.isfinite(bound := low if np.isfinite(low) else high):
             return bound + (guess - bound) * jnp.exp(free)
         return guess + (abs(guess) or 1) * free
@@ -58,6 +63,9 @@ class Fields:
     networks: tuple[Network, ...]
     ranges: tuple[Range, ...] = static()
     ports: tuple[Ports, ...] = static()
+    ends: tuple[tuple[tuple[float, float], ...], ...] = (
+        static()
+    )  # of each network's inputs
 
     @property
     def parameters(self) -> dict[str, Array]:
@@ -67,7 +75,9 @@ class Fields:
         on = {u: names for names, unknowns in self.ports for u in unknowns}
         for unknown, along in term.expression.needs:
             if unknown not in on:
-                raise ValueError(f"{unknown} is not among the unknowns, {', '.join(on)}.")
+                raise ValueError(
+                    f"{unknown} is not among the unknowns, {', '.join(on)}."
+                )
             if lacking := set(on[unknown]) - term.points.keys():
                 raise ValueError(
                     f"{unknown} varies with {min(lacking)}, which the points of "
@@ -83,6 +93,20 @@ class Fields:
             raise ValueError(
                 f"{min(stray)} was in none of the information, so it has no value."
             )
+
+    def check_inside(self, term: Term) -> None:
+        """A network levels off where it was not trained, and its bars do not show it."""
+        held = {need.unknown for need in term.expression.needs}
+        for ends, (names, unknowns) in zip(self.ends, self.ports, strict=True):
+            for name, (low, high) in zip(names, ends, strict=True):
+                x, margin = term.points.get(name, low), MARGIN * (high - low)
+                if is_traced(x) or not held.intersection(unknowns):
+                    continue
+                if np.min(x) < low - margin or np.max(x) > high + margin:
+                    raise ValueError(
+                        f"The network was trained for {name} from {low:g} to {high:g}, and "
+                        "cannot extrapolate. Widen the region of its equation."
+                    )
 
     def at(self, point: Points, needs: Sequence[Partial]) -> dict[Partial, Array]:
         values = {}

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.scipy.linalg import cho_solve, solve_triangular
-from scipy.linalg.blas import dsyrk
+from scipy.linalg.blas import dsyrk  # pyright: ignore[reportAttributeAccessIssue]
 
 from credax.gauss.checks import Numbers
 from credax.neural.loss import Loss
@@ -20,6 +20,8 @@ from credax.neural.loss import Loss
 FIRST_DAMPING, LEAST_DAMPING, MOST_DAMPING = 1.0, 1e-13, 1e8
 # The share of a step over which the residuals' second derivative is measured.
 NUDGE = 0.1
+# The precision of a number that has no prior.
+VAGUEST = 1e-12
 
 
 class State(NamedTuple):
@@ -68,12 +70,13 @@ def damped_root(curvature: Array, precision: Numbers, damping: Numbers) -> Array
     return jnp.linalg.cholesky(curvature + jnp.diag(added), symmetrize_input=False)
 
 
+@jax.jit
 def covariance_root(jacobians: list[Array], precision: Numbers) -> Array:
-    """R, such that R Rᵀ is the inverse of the curvature."""
-    root = damped_root(gram(jacobians), precision, 0.0)
-    if jnp.isnan(root).any():
-        root = damped_root(gram(jacobians), precision, LEAST_DAMPING)
-    return solve_triangular(root, jnp.eye(len(root)), lower=True).T
+    """A root of the inverse curvature. By QR, since rounding in JᵀJ would pass for knowledge."""
+    size = jacobians[0].shape[1]
+    prior = jnp.diag(jnp.sqrt(jnp.full(size, VAGUEST) + precision))
+    upper = jnp.linalg.qr(jnp.concatenate([*jacobians, prior]), mode="r")
+    return solve_triangular(upper, jnp.eye(size))
 
 
 @jax.jit

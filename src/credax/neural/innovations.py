@@ -15,6 +15,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from credax.gauss import Chain, Conditional, Normal
+from credax.gauss.checks import Numbers
 from credax.gauss.roots import covariance_root
 from credax.gauss.spread import Spread
 from credax.infer import kalman
@@ -25,8 +26,8 @@ from credax.tracing.pytree import pytree
 
 
 class Step(NamedTuple):
-    end: Array  # in time
-    length: Array
+    end: Numbers  # in time
+    length: Numbers
     before: Array
     after: Array
 
@@ -74,7 +75,9 @@ class Linearised:
 def linearise(model: Model, series: Series, path: Array, point: Array) -> Linearised:
     def slopes(step: Step, is_first: Array, start: Array) -> tuple:
         step = step._replace(before=jnp.where(is_first, start, step.before))
-        by = jax.jacfwd(lambda x: Step(*step[:2], *x).defect(model.rate, point))(step[2:])
+        by = jax.jacfwd(lambda x: Step(*step[:2], *x).defect(model.rate, point))(
+            step[2:]
+        )
         inverse = -jnp.linalg.inv(by[1])
         middle, half = step.middle(model.rate, point)[0], step.length / 2
         halves = (
@@ -90,8 +93,12 @@ def linearise(model: Model, series: Series, path: Array, point: Array) -> Linear
     rows, matrices, middles, errors = jax.vmap(slopes)(steps, series.is_first, starts)
     pushes = Rowwise(Partial(_push, model.rate), rows)
     misfits = Rowwise(Partial(_misfit, model.observe), (series.ts, path, series.values))
-    sensors = jax.vmap(jax.jacfwd(model.observe, 2), (None, 0, 0))(point, series.ts, path)
-    return Linearised(series, model, pushes, misfits, matrices, sensors, middles, errors)
+    sensors = jax.vmap(jax.jacfwd(model.observe, 2), (None, 0, 0))(
+        point, series.ts, path
+    )
+    return Linearised(
+        series, model, pushes, misfits, matrices, sensors, middles, errors
+    )
 
 
 @pytree
@@ -139,9 +146,15 @@ def departures(chain: Linearised, covs: Array, point: Array) -> Array:
     steps = Conditional(chain.matrices, chain.pushes(point).reshape(count, -1), roots)
     shared = chain.noise.shared_root(sensors)
     noise = jax.vmap(lambda std: jnp.hstack([jnp.diag(std), shared]))(chain.series.std)
-    misfits = jnp.where(jnp.isnan(values), jnp.nan, chain.misfits(point).reshape(count, -1))
-    prior = Chain(Normal(steps.offset[0], roots[0]), jax.tree.map(lambda x: x[1:], steps))
-    posterior, _ = prior.condition(Conditional(chain.sensors, 0 * noise[..., 0], noise), misfits)
+    misfits = jnp.where(
+        jnp.isnan(values), jnp.nan, chain.misfits(point).reshape(count, -1)
+    )
+    prior = Chain(
+        Normal(steps.offset[0], roots[0]), jax.tree.map(lambda x: x[1:], steps)
+    )
+    posterior, _ = prior.condition(
+        Conditional(chain.sensors, 0 * noise[..., 0], noise), misfits
+    )
     return posterior.marginals().mean[::-1]
 
 
@@ -150,7 +163,9 @@ def wandering(chain: Linearised, point: Array) -> Array:
     """The covariance that each step gathers if white noise is added to the weights."""
     lengths = chain.series.lengths[:, None, None]
     slopes = jacobian_of(chain.pushes, point).reshape(len(lengths), -1, len(point))
-    return slopes @ slopes.mT * (lengths.sum() ** 2 / jnp.where(lengths > 0, lengths, 1))
+    return (
+        slopes @ slopes.mT * (lengths.sum() ** 2 / jnp.where(lengths > 0, lengths, 1))
+    )
 
 
 def _push(rate: Program, point: Array, row: tuple[Step, Array]) -> Array:

@@ -9,6 +9,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -31,15 +32,19 @@ def jets(net: Network, inputs: Array, wanted: Iterable[Along]) -> dict[Along, Ar
         }
     )
     centre, spread, level, size = net.units
-    seeds = {(): (inputs - centre) / spread}
+    seeds: dict[Along, Any] = {(): (inputs - centre) / spread}
     seeds |= {(i,): row for i, row in enumerate(jnp.diag(1 / spread))}
-    found = {along: seeds.get(along, jnp.zeros_like(inputs)) for along in orders}
+    found: dict[Along, Any] = {
+        along: seeds.get(along, jnp.zeros_like(inputs)) for along in orders
+    }
     for layer, before in zip(net.layers, (None, *net.activations), strict=True):
         found = _activated(before, found) if before else found
         moved = jnp.stack(list(found.values())) @ layer.weight.T
         found = dict(zip(orders, jnp.unstack(moved), strict=True))
         found[()] += layer.bias
-    return {along: size * x if along else level + size * x for along, x in found.items()}
+    return {
+        along: size * x if along else level + size * x for along, x in found.items()
+    }
 
 
 def _activated(function: Callable, found: dict[Along, Array]) -> dict[Along, Array]:

@@ -9,31 +9,39 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from credax.neural.balance import rms
+from credax.neural.balance import Balance, rms
 from credax.neural.gauss_newton import covariance_root
 from credax.neural.loss import jacobian_of
-from credax.neural.pools import Pool, generator_of
+from credax.neural.pools import generator_of
+
+# Laws alone fix the solution, however far the weights may be from it: the prior all but goes.
+LAWS_ALONE = 1e-4
+ROUNDING = 1e-11
 
 
-def spread(pools: list[Pool], point: Array, is_weight: Array, key: Array) -> Array:
+def spread(balance: Balance, point: Array, is_weight: Array, key: Array) -> Array:
     """A root of the covariance. Its last column is the step that training has not taken."""
-    generator, jacobians, residuals, shared = generator_of(key), [], [], []
-    for pool in pools:
+    pools, generator = balance.pools, generator_of(key)
+    jacobians, scores, shared = [], [], []
+    for pool, reach, fitted in zip(pools, balance.reach, balance.fitted, strict=True):
         index = pool.chosen(generator, point)
-        misses = pool.residuals(point, index)
-        if pool.is_exact:
-            noise = np.sqrt((misses**2 + rms(misses) ** 2) / 2)
+        r = pool.residuals(point, index)
+        if pool.is_law:
+            noise = np.sqrt((r**2 + rms(r) ** 2) / 2)
         else:
-            noise = pool.noise(index, misses)
-        noise = np.maximum(noise, 1e-100)
+            noise = pool.noise(index, r / (1 - fitted) ** 0.5)
+        noise = np.maximum(noise, ROUNDING * reach)
         jacobians.append(jacobian_of(pool.rows(index, 1 / noise), point))
-        residuals.append(misses / noise)
-        shared.append(1.0 if pool.is_exact else pool.coherence(index, misses / noise))
+        scores.append(r / noise)
+        shared.append(1.0 if pool.is_exact else pool.coherence(index, r / noise))
     precision = is_weight * is_weight.sum() / jnp.sum(is_weight * point**2)
+    precision *= LAWS_ALONE if all(pool.is_law for pool in pools) else 1
     root = covariance_root(jacobians, precision)
-    rest = root @ (sum(r @ j for r, j in zip(residuals, jacobians, strict=True)) @ root)
-    discounted = [
-        j / jnp.sqrt(1 + share * jnp.maximum(len(j) / (jnp.sum((j @ root) ** 2) + 1e-9) - 1, 0))
-        for j, share in zip(jacobians, shared, strict=True)
-    ]
-    return jnp.column_stack([covariance_root(discounted, precision), rest])
+    rest = root @ (sum(map(jnp.matmul, scores, jacobians)) @ root)
+
+    def discounted(jacobian: Array, share: float) -> Array:
+        repeats = len(jacobian) / (jnp.sum((jacobian @ root) ** 2) + 1e-9)
+        return jacobian / jnp.sqrt(1 + share * jnp.maximum(repeats - 1, 0))
+
+    root = covariance_root(list(map(discounted, jacobians, shared)), precision)
+    return jnp.column_stack([root, rest])

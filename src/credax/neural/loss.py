@@ -1,6 +1,6 @@
 """What training minimises: named groups of residuals, squared, and a prior on the weights."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -11,8 +11,7 @@ from jaxtyping import PyTree
 from credax.gauss.checks import Numbers
 from credax.tracing.pytree import pytree
 
-import os
-PRIOR_SHARE = float(os.environ.get("PRIOR", 0.02))
+PRIOR_SHARE = 0.02
 
 
 class Residuals(Protocol):
@@ -51,7 +50,7 @@ class Loss(NamedTuple):
         precision: Of a Gaussian prior about zero: one number, or one for each weight.
     """
 
-    parts: dict[str, Residuals]
+    parts: Mapping[str, Residuals]
     precision: Numbers = 0.0
 
     def residuals(self, point: Array) -> list[Array]:
@@ -60,10 +59,17 @@ class Loss(NamedTuple):
     def jacobians(self, point: Array) -> list[Array]:
         return [jacobian_of(part, point) for part in self.parts.values()]
 
-    def with_mild_prior(self, point: Array, is_weight: Array) -> "Loss":
-        """One that keeps idle weights small, and fades as the residuals do."""
+    def with_prior(
+        self, point: Array, is_weight: Array, determined: Numbers = 0
+    ) -> "Loss":
+        """One that keeps idle weights small, and fades as the residuals do.
+
+        If the residuals are in units of their noise, it is at least MacKay's likeliest, given
+        how many weights they have `determined`.
+        """
         misfit = Loss(self.parts).total(point, self.residuals(point))
-        precision = PRIOR_SHARE * misfit / jnp.sum(1e-3 + is_weight * point**2)
+        share = jnp.maximum(PRIOR_SHARE * misfit, determined)
+        precision = share / jnp.sum(1e-3 + is_weight * point**2)
         return Loss(self.parts, is_weight * jnp.nan_to_num(precision, posinf=0))
 
     def total(self, point: Array, residuals: list[Array]) -> Array:

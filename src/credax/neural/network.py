@@ -72,7 +72,7 @@ class Network(eqx.Module):
 
     def __call__(self, *inputs: Any) -> Array:
         stacked = self.stacked(*inputs)
-        centre, spread, level, size = self.units
+        centre, spread, level, size = jax.lax.stop_gradient(self.units)
         x = (stacked.reshape(len(stacked), -1) - centre[:, None]) / spread[:, None]
         for layer, activation in zip(self.layers, self.activations, strict=False):
             x = activation(_affine(layer, x))

@@ -39,15 +39,15 @@ class Parabolic:
 
 
 class Path(NamedTuple):
-    """A row for the start of each step, and the `end`."""
+    """But for `end` and `dt`, there is a row for the start of each step."""
 
     ts: Array
+    end: Array
+    dt: Array
     xs: Array
     kicks: Array
     steering: Array  # added to the drift
     growth: Array  # the driver's slope in u
-    end: Array
-    dt: Array
 
 
 def walk(problem: Parabolic, net: Network, noises: Array) -> Path:
@@ -64,13 +64,17 @@ def walk(problem: Parabolic, net: Network, noises: Array) -> Path:
         return x + (problem.drift(t, x) - by_z) * dt + kick, (x, kick, -by_z, growth)
 
     end, rows = jax.lax.scan(step, problem.x0, (ts, noises))
-    return Path(ts, *rows, end, dt)
+    return Path(ts, end, dt, *rows)
 
 
 def misses(problem: Parabolic, net: Network, path: Path) -> Array:
     """For each step: u at its end, less u at its start carried by the backward equation."""
-    y, z = jax.vmap(jax.value_and_grad(problem.u, 2), (None, 0, 0))(net, path.ts, path.xs)
-    rates = jax.vmap(problem.driver)(path.ts, path.xs, y, z) + jnp.sum(path.steering * z, 1)
+    y, z = jax.vmap(jax.value_and_grad(problem.u, 2), (None, 0, 0))(
+        net, path.ts, path.xs
+    )
+    rates = jax.vmap(problem.driver)(path.ts, path.xs, y, z) + jnp.sum(
+        path.steering * z, 1
+    )
     later = jnp.append(y[1:], problem.terminal(path.end))
     return later - y - rates * path.dt - jnp.sum(z * path.kicks, axis=1)
 
@@ -86,7 +90,9 @@ class Misses:
     def __call__(self, point: Array) -> Array:
         net = self.packing(point)
         each = jax.vmap(misses, (None, None, 0))(self.problem, net, self.paths)
-        return jnp.cumsum(each[:, ::-1], axis=1).ravel() / (net.units.size[0] * each.size**0.5)
+        return jnp.cumsum(each[:, ::-1], axis=1).ravel() / (
+            net.units.size[0] * each.size**0.5
+        )
 
     def jacobian(self, point: Array) -> Array:
         return jax.jacfwd(self)(point)
@@ -95,11 +101,15 @@ class Misses:
 def corrected(problem: Parabolic, net: Network, path: Path) -> Array:
     """u at the start, after one Newton step on the PDE, by Feynman and Kac's formula."""
     discount = jnp.exp(-path.dt * jnp.cumsum(path.growth))
-    return problem.u(net, path.ts[0], problem.x0) + discount @ misses(problem, net, path)
+    return problem.u(net, path.ts[0], problem.x0) + discount @ misses(
+        problem, net, path
+    )
 
 
-def remainder(problem: Parabolic, net: Network, path: Path, std: Array, key: Array) -> Array:
-    """What that step leaves: the driver's curvature, over errors that spread its result by `std`."""
+def remainder(
+    problem: Parabolic, net: Network, path: Path, std: Array, key: Array
+) -> Array:
+    """What that step leaves: the driver's curvature, over errors that spread its result so."""
 
     def bend(t: Array, x: Array, way: Array) -> Array:
         y, z = jax.value_and_grad(problem.u, 2)(net, t, x)

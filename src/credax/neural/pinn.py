@@ -50,7 +50,9 @@ class PINN(eqx.Module):
     information: tuple[Information, ...]
     _prior: Independent
     _design: Design = eqx.field(static=True)
-    _trained: tuple[Packing, Array, Array] | None  # the weights, and a root of their cov
+    _trained: (
+        tuple[Packing, Array, Array] | None
+    )  # the weights, and a root of their cov
 
     def __init__(
         self,
@@ -91,8 +93,11 @@ class PINN(eqx.Module):
         packing, point = Packing.of(fields_for(self._prior, self._design, given, first))
         pools = pools_for(packing, given, len(point))
         balance = Balance(pools, packing.is_weight, steps // STEPS_IN_ROUND)
-        point = train(balance, point, training, steps, STEPS_IN_ROUND, progress=progress)
-        root = spread(pools, point, packing.is_weight, last)
+        point = train(
+            balance, point, training, steps, STEPS_IN_ROUND, progress=progress
+        )
+        balance.require_met(point)
+        root = spread(balance, point, packing.is_weight, last)
         return changed(self, information=given, _trained=(packing, point, root))
 
     def mean(self, what: Any, /, **points: Any) -> Array:
@@ -184,14 +189,18 @@ class PINN(eqx.Module):
         return self._state[0](self._state[1])
 
     def _rows(self, functional: Functional) -> Rowwise:
+        fields = self._fields
         for term in functional.terms:
-            self._fields.check(term)
+            fields.check(term)
+            fields.check_inside(term)
         return rowwise(self._state[0], functional)
 
 
 @jax.jit
 def _values(rows: Rowwise, point: Array) -> Array:
-    return jax.lax.map(lambda row: rows.function(point, row), rows.rows, batch_size=BATCH)
+    return jax.lax.map(
+        lambda row: rows.function(point, row), rows.rows, batch_size=BATCH
+    )
 
 
 @jax.jit

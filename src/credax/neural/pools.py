@@ -25,7 +25,9 @@ class Pool:
     """Missing values are left out.
 
     Attributes:
-        count: How many rows a round takes. For measurements, `widen` raises it to `most`.
+        is_law: Whether it is an exact equation. One with noise counts as data.
+        count: How many rows a round takes. `widen` doubles a law's, and raises that of data
+            to `most`.
     """
 
     def __init__(
@@ -37,13 +39,19 @@ class Pool:
             )
         information = _dense(information, SURPLUS * count)
         functional, noise = information.functional, information.noise_std
-        self.name = f"the {type(information).__name__} on {functional}".rsplit(" of shape")[0]
+        self.name = f"the {type(information).__name__} on {functional}".rsplit(
+            " of shape"
+        )[0]
         self.is_exact = is_zero(noise)
+        self.is_law = self.is_exact and information.is_law
+        self.unknowns = {
+            n.unknown for x in functional.terms for n in x.expression.needs
+        }
         self._whole = rowwise(packing, functional, information.values)
         (self._given,) = np.nonzero(~np.isnan(self._whole.rows.values))
         self.size, self._hardness = len(self._given), np.ones(len(self._given))
         self.count = min(count, self.size)
-        self._most = self.count if self.is_exact else min(max(most, count), self.size)
+        self._most = min(2 * count if self.is_law else max(most, count), self.size)
         stated = 0.0 if noise is None else noise.evaluate({}, {})
         self._stated = np.broadcast_to(np.ravel(stated), functional.size)[self._given]
 
@@ -69,11 +77,13 @@ class Pool:
         """Half of an exact law's rows go where it is missed most."""
         if self.count == self.size:
             return np.arange(self.size)
-        if not self.is_exact:
+        if not self.is_law:
             return generator.choice(self.size, self.count, replace=False)
         some = generator.permutation(self.size)[: 2 * SURPLUS * self.count]
         misses = np.fmin(abs(self.residuals(point, some)), 1e100) ** 2
-        self._hardness[some] += RECENCY * (misses / (misses.mean() or 1) - self._hardness[some])
+        self._hardness[some] += RECENCY * (
+            misses / (misses.mean() or 1) - self._hardness[some]
+        )
         odds = self._hardness[some] + self._hardness[some].mean()
         return generator.choice(some, self.count, replace=False, p=odds / odds.sum())
 
@@ -87,11 +97,13 @@ class Pool:
     def coherence(self, index: np.ndarray, scores: np.ndarray) -> float:
         """The correlation of each score with the nearest other place's, beyond chance."""
         points = self.rows(index).rows.sites[0].points.values()
-        places = np.column_stack([np.reshape(x, (len(index), -1)).mean(1) for x in points] or [index])
+        places = np.column_stack(
+            [np.reshape(x, (len(index), -1)).mean(1) for x in points] or [index]
+        )
         if len(index) < 2 or not scores.any():
             return 0.0
         places /= np.where(np.ptp(places, axis=0) > 0, np.ptp(places, axis=0), 1)
-        pairs = KDTree(places).query(places, 2)[1]
+        pairs = np.asarray(KDTree(places).query(places, 2)[1])
         other = np.where(pairs[:, 0] == np.arange(len(index)), pairs[:, 1], pairs[:, 0])
         found = scores @ scores[other] / (scores @ scores)
         return float(np.clip(found - 3 / len(index) ** 0.5, 0, 1))

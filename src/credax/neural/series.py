@@ -81,7 +81,12 @@ class Flat(NamedTuple):
 
     def model(self, unpack: Callable[[Array], Any], point: Array) -> Model:
         rate, observe = (
-            trace(lambda p, t, x, g=g: g(unpack(p), t, x), point, 0 * point[0], self.starts[0])
+            trace(
+                lambda p, t, x, g=g: g(unpack(p), t, x),
+                point,
+                0 * point[0],
+                self.starts[0],
+            )
             for g in (self.rate, self.seen)
         )
         arrays = jax.device_put((self.starts, self.start_covs, self.noise_cov))
@@ -91,38 +96,48 @@ class Flat(NamedTuple):
 def flatten(f: Any, y0: Any, data: Any, args: Any, t0: Any, weights: int) -> Flat:
     if isinstance(f, Discrete):
         raise TypeError("`f` must be a differential equation, not a cx.Discrete map.")
-    parts, starts, covs = [], [], []
-    for number, (start, one) in enumerate(_subjects(y0, data)):
-        start = _vague(f, one) if start is None else start
-        flat, problem = posed(f, start, one, args, {"t0": t0})
-        system, (values, noise) = problem.system, in_time_order(*problem)
-        if not isinstance(noise, Spread) or any(flat.view.layout.is_complex):
-            raise TypeError(
-                "`learn` takes a real state and Gaussian noise. Write a complex state as two "
-                "real arrays. For other noise, descend cx.log_likelihood with Optax."
-            )
-        # A subject begins with a row without data, at `t0`.
-        values, std = (
-            np.pad(np.broadcast_to(x, values.shape), ((1, 0), (0, 0)), constant_values=c)
-            for x, c in [(values, np.nan), (noise.std, 1)]
+    first, *_ = each = [_one(f, *pair, args, t0) for pair in _subjects(y0, data)]
+    if len({(x.series.values.shape[1], x.starts.shape) for x in each}) > 1:
+        raise ValueError(
+            "All the series must have the same columns and the same state."
         )
-        ts = np.asarray(system.times.knots, float)
-        lengths, subject = np.diff(ts, prepend=ts[0]), np.full(len(ts), number)
-        parts.append(Series(ts, lengths, subject, values, std))
-        starts.append(system.mean)
-        covs.append(system.start_spread.matrix(system.size))
-        rest = as_field(f), one.observe, flat.view
-        if number and (values.shape[1], system.size) != sizes:
-            raise ValueError("All subjects must have the same columns and state.")
-        sizes, noise_cov = (values.shape[1], system.size), noise.cov
+    parts = [
+        x.series._replace(subject=x.series.subject + i) for i, x in enumerate(each)
+    ]
     series = Series(*map(np.concatenate, zip(*parts, strict=True)))
     if np.count_nonzero(series.lengths * ~np.isnan(series.values).all(axis=1)) < 2:
         raise ValueError("`data` must have values at three times or more.")
-    require_room(series, len(starts[0]), weights)
+    require_room(series, first.starts.size, weights)
     spread = np.ma.masked_invalid(series.values).std(axis=0).filled(0)
     least = LEAST_NOISE * np.where(spread > 0, spread, spread.max() or 1)
-    series = series._replace(std=np.maximum(series.std, least))
-    return Flat(*rest, series, np.array(starts), np.array(covs), noise_cov)
+    return first._replace(
+        series=series._replace(std=np.maximum(series.std, least)),
+        starts=np.concatenate([x.starts for x in each]),
+        start_covs=np.concatenate([x.start_covs for x in each]),
+    )
+
+
+def _one(f: Any, y0: Any, data: Observations, args: Any, t0: Any) -> Flat:
+    """A subject, which begins with a row without data, at `t0`."""
+    flat, problem = posed(
+        f, _vague(f, data) if y0 is None else y0, data, args, {"t0": t0}
+    )
+    system, (values, noise) = problem.system, in_time_order(*problem)
+    if not isinstance(noise, Spread) or any(flat.view.layout.is_complex):
+        raise TypeError(
+            "`learn` takes a real state and Gaussian noise. Write a complex state as two "
+            "real arrays. For other noise, descend cx.log_likelihood with Optax."
+        )
+    values, std = (
+        np.insert(np.broadcast_to(x, values.shape), 0, first, axis=0)
+        for x, first in [(values, np.nan), (noise.std, 1)]
+    )
+    ts = np.asarray(system.times.knots, float)
+    series = Series(ts, np.diff(ts, prepend=ts[0]), np.zeros(len(ts), int), values, std)
+    mean, cov = (
+        np.array([x]) for x in (system.mean, system.start_spread.matrix(system.size))
+    )
+    return Flat(as_field(f), data.observe, flat.view, series, mean, cov, noise.cov)
 
 
 def require_room(series: Series, size: int, weights: int) -> None:

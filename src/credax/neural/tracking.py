@@ -1,7 +1,6 @@
 """Between rounds of training, the path, the process noise and the steps follow the model."""
 
 import dataclasses
-import os
 
 import jax.numpy as jnp
 import numpy as np
@@ -84,7 +83,6 @@ class Tracker:
             if is_refined or not self._refine(point):
                 break
         log_likelihood, found = innovations(self._chain, self._covs(self._noise), point)
-        if os.environ.get("V"): print(f"ll {log_likelihood:.1f} share {self._noise} K {len(self.path)} |w|2 {point@point:.0f}", self._sizes[:3], flush=True)
         loss = Loss({"the filter's surprises": found}, self._precision * self.is_weight)
         return float(log_likelihood), loss
 
@@ -97,7 +95,9 @@ class Tracker:
 
     def _covs(self, noise: np.ndarray) -> Array:
         alone = self.series.lengths[:, None, None] * np.diag(self._sizes**2)
-        return (noise[0] ** 2 * self._trembling + noise[1] ** 2 * alone) / self.series.lengths.sum()
+        return (
+            noise[0] ** 2 * self._trembling + noise[1] ** 2 * alone
+        ) / self.series.lengths.sum()
 
     def _suit_noise(self, point: Array, kind: int, most_falls: int) -> None:
         def score(noise: np.ndarray) -> float:
@@ -130,7 +130,9 @@ class Tracker:
         drift = max(1 / seen, 1e-5) * np.outer(lengths / lengths.sum(), self._sizes)
         hidden = np.sqrt(np.einsum("kii->ki", self._covs(self._noise))) / 3 + drift
         excess = np.max(abs(np.asarray(self._chain.errors)) / (hidden + 1e-300), axis=1)
-        excess = np.where(lengths > 0, np.nan_to_num(excess, nan=1e10).clip(max=1e10), 0)
+        excess = np.where(
+            lengths > 0, np.nan_to_num(excess, nan=1e10).clip(max=1e10), 0
+        )
         if np.mean(excess**2) <= 1 or self._halvings == MOST_HALVINGS:
             return False
         is_cut = excess > 0.25
@@ -143,5 +145,7 @@ class Tracker:
 
     def _seen(self) -> np.ndarray:
         """The sensors, from states of their usual sizes to data in units of their noise."""
-        sensors = np.asarray(self._chain.sensors) * self._sizes / self.series.std[..., None]
+        sensors = (
+            np.asarray(self._chain.sensors) * self._sizes / self.series.std[..., None]
+        )
         return sensors[~np.isnan(self.series.values)]

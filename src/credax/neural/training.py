@@ -49,8 +49,9 @@ def train(
         while done < steps and idle < PATIENCE:
             if (loss := pose(jax.random.fold_in(key, done), point)) is None:
                 break
-            costs = []
-            for point, cost in rounds(loss, point, range(done, steps)[:steps_in_round]):
+            costs, some = [], range(done, steps)[:steps_in_round]
+            for moved, cost in rounds(loss, point, some):
+                point = moved
                 costs.append(cost)
                 bar.set_postfix_str(f"loss {cost:.3g}", refresh=False)
                 bar.update()
@@ -133,7 +134,7 @@ class _Optax:
         move, state = self._optimiser.update(
             slope, state, point, value=cost, grad=slope, value_fn=total
         )
-        return point + move, state, cost, jnp.isfinite(cost + slope.sum())
+        return point + jnp.asarray(move), state, cost, jnp.isfinite(cost + slope.sum())
 
 
 def _not_finite(loss: Loss, point: Array, step: int) -> FloatingPointError:
