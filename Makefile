@@ -33,7 +33,7 @@ docs: $(VENV)/installed-dev
 	env -u MPLBACKEND $(BIN)/mkdocs build --strict
 
 bench: $(VENV)/installed-bench
-	@status=0; for name in honesty speed heat ode_features pde inference assimilation bvp gp epgp neural; do \
+	@status=0; for name in honesty speed heat ode_features pde inference assimilation bvp gp epgp neural scaling; do \
 		$(BIN)/python benchmarks/$$name.py || status=1; done; exit $$status
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/pip

@@ -25,6 +25,7 @@ nav:
   - Priors that solve the PDE: exact-priors.md
   - Neural networks: neural.md
   - Filter, process or network: choosing.md
+  - Many devices: devices.md
   - Notebooks:
       - notebooks/solve_ode.py
       - notebooks/doses.py

@@ -3,29 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from credax.assimilation import (
-    IEKS,
-    EnKF,
-    Estimate,
-    Kalman,
-    LocalEnKF,
-    LowRank,
-    Status,
-    assimilate,
-)
-from credax.bvp import Geodesic, Unknown, geodesic, solve_bvp
-from credax.fitting import Fit, fit
+from jax.core import eval_context
+
 from credax.gauss import Gaussian
-from credax.infer import (
-    EKF,
-    UKF,
-    Discrete,
-    GaussMarkov,
-    Observations,
-    Trajectory,
-    latent_trajectory,
-    log_likelihood,
-)
 from credax.ode.auto import Auto
 from credax.ode.calibration import Global, PerStep, TwinGrid
 from credax.ode.drift import IntegratedOU, Matern
@@ -37,22 +17,44 @@ from credax.ode.result import Result, SolveError
 from credax.ode.runge_kutta import RungeKutta
 from credax.ode.solution import Solution
 from credax.ode.solve import solve
-from credax.pde import (
-    PDE,
-    Curvature,
-    Dirichlet,
-    Exponential,
-    Flux,
-    Free,
-    Grid,
-    Implicit,
-    Neumann,
-    Robin,
-)
 
 if TYPE_CHECKING:
     from credax import gp, neural
+    from credax.assimilation import (
+        IEKS,
+        EnKF,
+        Estimate,
+        Kalman,
+        LocalEnKF,
+        LowRank,
+        Status,
+        assimilate,
+    )
+    from credax.bvp import Geodesic, Unknown, geodesic, solve_bvp
+    from credax.fitting import Fit, fit
+    from credax.infer import (
+        EKF,
+        UKF,
+        Discrete,
+        GaussMarkov,
+        Observations,
+        Trajectory,
+        latent_trajectory,
+        log_likelihood,
+    )
     from credax.ode.diffrax_solver import DiffraxSolver
+    from credax.pde import (
+        PDE,
+        Curvature,
+        Dirichlet,
+        Exponential,
+        Flux,
+        Free,
+        Grid,
+        Implicit,
+        Neumann,
+        Robin,
+    )
 
 __all__ = [
     "EK0",
@@ -116,11 +118,17 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """What is slow to import waits until it is needed."""
-    if name in ("gp", "neural"):
-        return importlib.import_module(f"credax.{name}")
-    if name != "DiffraxSolver":
+    """All but `solve` waits until it is needed, since NumPyro and SciPy are slow to import."""
+    if name not in __all__:
         raise AttributeError(f"module 'credax' has no attribute {name!r}")
-    from credax.ode.diffrax_solver import DiffraxSolver
+    with eval_context():  # the first use may be under jit
+        if name in ("gp", "neural"):
+            return importlib.import_module(f"credax.{name}")
+        homes = "pde", "bvp", "infer", "fitting", "assimilation", "ode.diffrax_solver"
+        modules = (importlib.import_module(f"credax.{home}") for home in homes)
+        globals()[name] = next(vars(x)[name] for x in modules if name in vars(x))
+    return globals()[name]
 
-    return DiffraxSolver
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -7,6 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.sharding import Mesh
 from jaxtyping import ArrayLike
 
 from credax.assimilation.analysis import analyse, shuffle
@@ -54,6 +55,7 @@ class EnKF(Filter):
             of members, and fewer where memory is short.
         substeps: Into how many parts an interval is cut to add process noise to a
             nonlinear differential equation.
+        mesh: A `jax.sharding.Mesh`, over whose devices the members are shared out.
     """
 
     members: int = eqx.field(static=True)
@@ -61,6 +63,7 @@ class EnKF(Filter):
     square_root: bool = eqx.field(static=True)
     lag: int | None = eqx.field(static=True)
     substeps: int = eqx.field(static=True)
+    mesh: Mesh | None = eqx.field(static=True)
 
     largest_affine: ClassVar[int] = 512
     leniency: ClassVar[float] = 100.0
@@ -73,6 +76,7 @@ class EnKF(Filter):
         square_root: bool = False,
         lag: int | None = None,
         substeps: int = 2,
+        mesh: Mesh | None = None,
     ) -> None:
         self.members = as_count(members, "members")
         if self.members < 2:
@@ -80,6 +84,14 @@ class EnKF(Filter):
         self.inflation, self.square_root = checked_inflation(inflation), square_root
         self.lag = lag if lag in (None, 0) else as_count(lag, "lag")
         self.substeps = as_count(substeps, "substeps")
+        if mesh is not None and not (
+            isinstance(mesh, Mesh) and members % mesh.size == 0
+        ):
+            raise ValueError(
+                "`mesh` must be a jax.sharding.Mesh whose number of devices divides `members`."
+            )
+        # XLA, not the types, is to decide where the analysis runs.
+        self.mesh = None if mesh is None else Mesh(mesh.devices.ravel(), "members")
 
     def prepared(self, setting: Setting) -> Self:
         require_noisy_gaussian(setting, type(self).__name__)
@@ -110,9 +122,9 @@ class EnKF(Filter):
     def step(self, setting: Setting, carry: Carry, k: Array) -> tuple[Array, Row, Any]:
         system, keys = setting.system, jax.random.split(carry.key, 3)
         members, known = setting.passage.scattered(
-            k, carry.belief[0], keys[0], self.substeps
+            k, self._shared(carry.belief[0]), keys[0], self.substeps
         )
-        members = nearest(members, members[0], system.periods)
+        members = nearest(self._shared(members), members[0], system.periods)
         seen = jax.vmap(setting.observe, (None, 0))(k, members)
         seen = _normal(nearest(seen, seen[0], system.observed_periods))
         surprise, unused, predicted = setting.surprise(k, seen.mean, seen.std**2)
@@ -146,6 +158,12 @@ class EnKF(Filter):
         rows = jnp.arange(count - lag, count)
         rest = jax.vmap(setting.described)(rows, jax.vmap(_normal)(last[:lag][::-1]))
         return jax.tree.map(lambda x, y: jnp.concatenate([x[lag:], y]), kept, rest)
+
+    def _shared(self, members: Array) -> Array:
+        if self.mesh is None:
+            return members
+        sharding = jax.NamedSharding(self.mesh, jax.P("members"))
+        return jax.lax.with_sharding_constraint(members, sharding)
 
     def _inflated(
         self,

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 from jaxtyping import ArrayLike
 
 from credax.assimilation.analysis import Mixing, analyse
@@ -35,7 +36,7 @@ class LocalEnKF(EnKF):
         radius: The half-width of Gaspari and Cohn's weights, which vanish at twice this
             distance. By default it shrinks wherever the sensors within it tell more
             than the members can hold.
-        inflation: As in `EnKF`, like `square_root`, `lag` and `substeps`.
+        inflation: As in `EnKF`, like `square_root`, `lag`, `substeps` and `mesh`.
     """
 
     radius: float | None = eqx.field(static=True)
@@ -50,9 +51,15 @@ class LocalEnKF(EnKF):
         square_root: bool = True,
         lag: int | None = None,
         substeps: int = 2,
+        mesh: Mesh | None = None,
     ) -> None:
         super().__init__(
-            members, inflation, square_root=square_root, lag=lag, substeps=substeps
+            members,
+            inflation,
+            square_root=square_root,
+            lag=lag,
+            substeps=substeps,
+            mesh=mesh,
         )
         if radius is not None and not 0 < radius < np.inf:
             raise ValueError(f"`radius` must be a positive distance, not {radius!r}.")

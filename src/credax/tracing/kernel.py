@@ -68,7 +68,8 @@ def in_one_kernel(function: Callable[[PyTree], PyTree], inputs: PyTree) -> PyTre
             pick = lambda leaf, is_batched: leaf[index] if is_batched else leaf  # noqa: E731
             return kernel(jax.tree.map(pick, inputs, batched[0]))
 
-        if jax.device_count() == 1:
+        is_local = jax.sharding.get_abstract_mesh().are_all_axes_manual
+        if is_local or jax.device_count() == 1:
             # One after another is quicker than in lock-step: each takes its own steps.
             outputs = jax.lax.map(member, jnp.arange(size))
         else:
