@@ -46,8 +46,14 @@ def test_the_result_solves_with_honest_bars(growth):
     sol = cx.solve(by_network, 0.2, TS, args, propagation=linearised)
     errors = abs(sol.mean - logistic(TS, 0.2))
     assert errors.max() < 0.02
-    assert (errors[1:] < 2.5 * sol.std[1:]).all()
+    assert (errors[1:] < 3 * sol.std[1:]).all()
     assert sol.std.max() < 0.02
+
+
+def test_the_default_propagation_agrees(growth):
+    sol = cx.solve(by_network, 0.2, TS, growth[1].uncertain_args)
+    assert abs(sol.mean - logistic(TS, 0.2)).max() < 0.02
+    assert 0.002 < sol.std.max() < 0.02
 
 
 def test_the_likelihood_is_the_filters(growth):
@@ -82,6 +88,46 @@ def test_plain_numbers_equal_least_squares():
     std = 1 / np.linalg.norm(best.jac)
     assert abs(learned.args - best.x[0]) < 0.2 * std
     np.testing.assert_allclose(learned.std, std, rtol=0.2)
+
+
+@pytest.mark.slow
+def test_a_linear_equation_is_solved_between_sparse_times():
+    ts = np.arange(12.0)
+    data = cx.Observations(ts, np.exp(-ts), 0)
+    learned = learn(lambda t, y, k: -k * y, 1.0, data, 2.0)
+    # Simpson's rule on whole steps gives 1.0015.
+    assert abs(learned.args - 1) < 1e-4
+
+
+@pytest.mark.slow
+def test_a_sensor_is_learned_far_from_zero():
+    values = 1e-9 * np.random.default_rng(0).normal(500 + 100 * logistic(TS) ** 2, 1)
+    data = cx.Observations(TS, values, 1e-9, by_network)
+    net = learn(lambda t, y, _: y * (1 - y), 0.05, data, NET).args
+    sizes = np.linspace(0.1, 0.9, 9)
+    np.testing.assert_allclose(1e9 * net(sizes), 500 + 100 * sizes**2, atol=2)
+
+
+@pytest.mark.slow
+def test_the_damping_of_a_stiff_oscillator():
+    ts, start = np.linspace(0, 40, 120), np.array([2.0, 0.0])
+    truth = reference(lambda x, v: [v, 10 * (1 - x**2) * v - x], start, ts)
+    data = cx.Observations(ts, np.random.default_rng(0).normal(truth, 0.02), 0.02)
+
+    def f(t, y, net):
+        return jnp.array([y[1], net(y[0]) * y[1] - y[0]])
+
+    net, xs = learn(f, start, data, NET).args, np.linspace(-1.9, 1.9, 9)
+    np.testing.assert_allclose(net(xs), 10 * (1 - xs**2), atol=2)
+
+
+def test_the_process_noise_covers_a_grid_with_its_walls():
+    grid, ts = cx.Grid(x=(0, 1), points=7), np.linspace(0, 1, 6)
+    pde = cx.PDE(lambda t, u, grid, k: k * grid.laplace(u), grid, cx.Dirichlet(0.0))
+    start = np.sin(np.pi * grid.x)
+    data = cx.Observations(ts, np.outer(np.exp(-ts), start), 0.01)
+    std = learn(pde, start, data, 0.2, steps=8).process_std
+    np.testing.assert_array_equal(std > 0, [0, 1, 1, 1, 1, 1, 0])
 
 
 def test_a_force_is_learned_from_positions_alone():

@@ -38,6 +38,18 @@ def test_an_untrained_network_has_wide_bars_and_a_key_repeats_it():
     assert first.mean == again.mean != other.mean
 
 
+def test_the_bars_hold_without_noise():
+    found = neural.solve_fbsde(
+        lambda t, x, u, gradient, _: 3 * u**2,
+        lambda x, _: 1,
+        [1.0],
+        (0, 1),
+        volatility=0,
+        **QUICK | {"steps": 20, "samples": 64},
+    )
+    assert abs(found.mean - 0.25) < 2.5 * found.std < 0.5
+
+
 @pytest.mark.parametrize(
     ("change", "error", "message"),
     [
@@ -46,6 +58,9 @@ def test_an_untrained_network_has_wide_bars_and_a_key_repeats_it():
         ({"volatility": np.ones(3)}, ValueError, "`volatility` must give"),
         ({"terminal": lambda x, _: x}, ValueError, "`terminal` must give"),
         ({"driver": lambda t, x: 0.0}, TypeError, r"driver\(t, x, u, gradient, args\)"),
+        ({"drift": lambda t, x, _: -60 * x}, ValueError, "too stiff"),
+        ({"volatility": np.array([1, 1, 1, 0])}, ValueError, "does not move"),
+        ({"volatility": np.ones((4, 1))}, ValueError, "does not move"),
         ({"time_steps": 10**8}, ValueError, "Lower `time_steps`"),
         ({"terminal": lambda x, _: jnp.log(x[0])}, FloatingPointError, "`terminal`"),
     ],

@@ -60,10 +60,32 @@ def test_units_change_nothing_else():
     assert_covered(pinn, u.at(x=1e-6 * XS), 1e9 * np.log1p(XS), 1e-5)
 
 
-@pytest.mark.parametrize("steps", [8, 12, 20])
-def test_unfinished_training_has_wide_bars(steps):
-    pinn = trained(u, conduction(), width=8, steps=steps)
+def test_unfinished_training_is_an_error_or_has_wide_bars():
+    with pytest.raises(RuntimeError, match="raise `steps`"):
+        trained(u, conduction(), width=8, steps=8)
+    pinn = trained(u, conduction(), width=8, steps=30)
     assert_covered(pinn, u.at(x=XS), np.log1p(XS), 10)
+
+
+@pytest.mark.slow
+def test_a_long_time_does_not_end_at_the_wrong_rest_state():
+    law = gp.Equation(u.d(x), u * (1 - u), gp.Box(x=(0, 50)))
+    pinn = trained(u, law, gp.Equation(u.at(x=0), 0.5), steps=300)
+    assert_covered(pinn, u.at(x=50 * XS), 1 / (1 + np.exp(-50 * XS)), 1e-4)
+
+
+def test_too_many_periods_are_an_error():
+    law = gp.Equation(u.d(x, 2) + u, 0, gp.Box(x=(0, 60)))
+    start = gp.Equation(u.at(x=0), 1), gp.Equation(u.d(x).at(x=0), 0)
+    with pytest.raises(RuntimeError, match="shorter time"):
+        trained(u, law, start, width=8)
+
+
+def test_the_bars_cover_what_the_field_misses_of_the_data():
+    places = np.linspace(0, 1, 200)
+    truth = np.sin(3 * places) + 0.2 * np.sin(300 * places)
+    pinn = trained(u, gp.Data(u.at(x=places), truth, 0.01), width=8)
+    assert_covered(pinn, u.at(x=places), truth, 0.3)
 
 
 def test_conditions_that_cannot_hold_are_an_error():

@@ -24,7 +24,9 @@ SOFTEST, FIRMEST = 0.03, 1000.0
 # How a law counts beside the data: on an unknown that is measured, and on others alone. Those
 # could become trivial at no cost to the data.
 MEASURED, UNMEASURED = 0.3, 0.05
-PROBES, MOST_MISSED = 32, 0.3
+PROBES = 32
+# The share of all rounds in which a law that marches spreads over its region.
+MARCHING = 0.6
 
 
 class Balance:
@@ -52,6 +54,8 @@ class Balance:
         if has_data and self._round > WIDENING * self._rounds:
             for pool in pools:
                 pool.widen()
+        for pool in pools:
+            pool.advance(self._round / (MARCHING * max(self._rounds, 1)))
         chosen = [pool.chosen(generator, point) for pool in pools]
         rows = list(map(Pool.rows, pools, chosen))
         residuals = [np.asarray(residuals_of(x, point)) for x in rows]
@@ -76,20 +80,19 @@ class Balance:
             self._judge(loss(), point, key)
         return loss()
 
-    def require_met(self, point: Array) -> None:
-        """Raise if laws alone were given, and are met hardly better than by a constant."""
+    def missed(self, point: Array) -> np.ndarray:
+        """If laws alone were given, how far each is missed, as a share of what all ask.
+
+        The worst rows do not count: no network meets a jump, but its harm stays near it.
+        """
         if self._is_data.any():
-            return
+            return np.zeros(len(self.pools))
         missed, asked = (
-            [rms(pool.residuals(x, np.arange(pool.size))) for pool in self.pools]
-            / self.reach
+            [pool.residuals(x, np.arange(pool.size)) for pool in self.pools]
             for x in (point, 0 * point)
         )
-        if rms(missed) > MOST_MISSED * rms(asked) > 0:
-            raise RuntimeError(
-                f"Training has left {self.pools[missed.argmax()].name} unmet. Check that the "
-                "equations and conditions can all hold, and raise `steps` or `width`."
-            )
+        whole = rms(list(map(rms, asked)) / self.reach) or np.inf
+        return [np.quantile(abs(r), 0.8) for r in missed] / self.reach / whole
 
     def _scales(self, chosen: list, residuals: list, lead: float) -> list:
         even = 1 / (self.reach * np.sqrt(list(map(len, chosen))))

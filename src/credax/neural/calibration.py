@@ -11,21 +11,25 @@ import numpy as np
 from jax import Array
 
 from credax.neural.multistep import usual_rates, usual_sizes
-from credax.neural.network import Network, Units
+from credax.neural.network import Network, Units, is_network
 from credax.neural.series import Flat
 
 MOST_STATES = 200
 # A new network starts this small, so that the physics that is known leads.
 FIRST_SIZE = 0.1
+DEAD = 1e-2
 
 
 def calibrated(flat: Flat, args: Any, path: np.ndarray) -> Any:
     """A network that has units of its own has been trained, and is left as it is."""
-    nodes, structure = jax.tree.flatten(args, _is_network)
+    nodes, structure = jax.tree.flatten(args, is_network)
     some = np.linspace(0, len(path) - 1, min(len(path), MOST_STATES)).astype(int)
     seen = np.ma.masked_invalid(flat.series.values)
     spreads = usual_sizes(seen.filled(seen.mean(axis=0)))
     wanted = np.append(usual_rates(flat.series, path), spreads)
+    silent = functools.partial(flat.seen, hushed(args, 0.0))
+    expected = jax.jit(jax.vmap(silent))(flat.series.ts[some], path[some])
+    misfits = (flat.series.values[some] - np.asarray(expected)) / spreads
 
     def results(i: int, note: Callable, push: Array, t: Array, x: Array) -> tuple:
         heard = functools.partial(_overheard, nodes[i], note, push)
@@ -47,7 +51,8 @@ def calibrated(flat: Flat, args: Any, path: np.ndarray) -> Any:
         inputs = np.nan_to_num(np.hstack(given).T, posinf=0, neginf=0)
         reach = np.sqrt(np.mean(effects**2, axis=0)).max(axis=0)
         size = 1 / np.where(reach > 0, reach, 1)
-        units = Units(inputs.mean(axis=0), 2 * usual_sizes(inputs), 0 * size, size)
+        level = _level(effects[:, path.shape[1] :], misfits)
+        units = Units(inputs.mean(axis=0), 2 * usual_sizes(inputs), level, size)
         nodes[i] = hushed(nodes[i], FIRST_SIZE).in_units(units)
     return jax.tree.unflatten(structure, nodes)
 
@@ -61,7 +66,26 @@ def hushed(args: Any, factor: float) -> Any:
         last = jax.tree.map(lambda x: factor * x, net.layers[-1])
         return eqx.tree_at(lambda x: x.layers[-1], net, last)
 
-    return jax.tree.map(hush, args, is_leaf=_is_network)
+    return jax.tree.map(hush, args, is_leaf=is_network)
+
+
+def revived(trained: Any, first: Any) -> Any:
+    """With any network that has come to ignore its inputs as it was at first.
+
+    A prior does that if the residuals say little of it, and from there no step leads away.
+    """
+
+    def revive(net: Any, first: Any) -> Any:
+        is_dead = is_network(net) and abs(net.layers[0].weight).max() < DEAD
+        return first if is_dead else net
+
+    return jax.tree.map(revive, trained, first, is_leaf=is_network)
+
+
+def _level(slopes: np.ndarray, misfits: np.ndarray) -> np.ndarray:
+    """The constant outputs that best meet the data, which may lie far from zero."""
+    is_given = np.isfinite(misfits)
+    return np.linalg.lstsq(slopes[is_given], misfits[is_given], rcond=None)[0]
 
 
 def _overheard(net: Network, note: Callable, push: Array, *inputs: Any) -> Array:
@@ -79,9 +103,5 @@ def _overheard(net: Network, note: Callable, push: Array, *inputs: Any) -> Array
     )
 
 
-def _is_network(node: Any) -> bool:
-    return isinstance(node, Network)
-
-
 def _is_new(node: Any) -> bool:
-    return _is_network(node) and node.is_new
+    return is_network(node) and node.is_new

@@ -96,9 +96,12 @@ def fields_for(
 
 
 def pools_for(
-    packing: Packing, information: Sequence[Information], weights: int
+    packing: Packing, information: Sequence[Information], weights: int, marches: bool
 ) -> list[Pool]:
-    """Laws inside a region share most of the rows. Those on its sides get fewer."""
+    """Laws inside a region share most of the rows. Those on its sides get fewer.
+
+    A law that `marches` spreads from the first of those, which should be the start.
+    """
     require_few_weights(weights)
     axes = [_axes(each) if each.is_law else -1 for each in information]
 
@@ -107,7 +110,14 @@ def pools_for(
         count = max(round(ROWS * weights * share), FEWEST_ROWS)
         return Pool(packing, each, count, MOST_DATA_ROWS // axes.count(own))
 
-    if not (pools := [x for x in map(pool, information, axes) if x.size]):
+    pools = list(map(pool, information, axes))
+    sides = [
+        x for x, own in zip(pools, axes, strict=True) if own < max(axes) and x.size
+    ]
+    for each in pools if marches else ():
+        if each.size and each not in sides:
+            each.march_from(sides[:1])
+    if not (pools := [x for x in pools if x.size]):
         raise ValueError("Every value is NaN, so there is nothing to train on.")
     return pools
 

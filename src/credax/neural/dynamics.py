@@ -13,19 +13,26 @@ from jaxtyping import PyTree
 from credax.gauss import Gaussian
 from credax.gauss.checks import as_real_tree
 from credax.infer import Observations
-from credax.neural.calibration import calibrated, hushed
+from credax.neural.calibration import calibrated, hushed, revived
 from credax.neural.gauss_newton import covariance_root
 from credax.neural.loss import Loss
 from credax.neural.multistep import trapezoidal
-from credax.neural.network import key_or_default, require_counts
+from credax.neural.network import (
+    is_network,
+    key_or_default,
+    require_counts,
+    to_first_order,
+)
 from credax.neural.packing import Packing
 from credax.neural.series import flatten
 from credax.neural.tracking import Tracker
 from credax.neural.training import require_few_weights, require_trainable, train
 
 STEPS_IN_ROUND = 5
+# Rounds in which the weights may rest while the noise and the steps still change.
+PATIENCE = 10
 # So that the known physics acts alone, but may still divide by a network.
-FAINT = 1e-9
+FAINT = 1e-30
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -34,8 +41,8 @@ class Learned:
 
     Attributes:
         args: Like the guess, for `cx.solve` and `cx.assimilate`.
-        uncertain_args: A `cx.Gaussian` over `args`, by Laplace's approximation. Solve with
-            it and `propagation=cx.Linearised()`.
+        uncertain_args: A `cx.Gaussian` over `args`, by Laplace's approximation. Its networks
+            are linear in their weights. `propagation=cx.Linearised()` solves it fastest.
         std: The standard errors, like `args`. Those of single weights mean little.
         process_std: The likeliest noise on the state, for what the model still misses.
         log_likelihood: Of the data, with that noise.
@@ -87,15 +94,16 @@ def learn(
     packing, point = Packing.of(guess)
     require_few_weights(len(point))
     flat = flatten(f, y0, data, guess, t0, len(point))
-    tracker = Tracker(flat.model(packing, point), flat.series, point)
+    faint = Packing.of(hushed(guess, FAINT))[1]
+    tracker = Tracker(flat.model(packing, point), flat.series, faint)
     if not tracker.sees_all:
-        tracker.follow(Packing.of(hushed(guess, FAINT))[1], 6)
+        tracker.follow(faint, 6)
     packing, point = Packing.of(calibrated(flat, guess, tracker.path))
     tracker.model, tracker.is_weight = flat.model(packing, point), packing.is_weight
     key = key_or_default(None)
     if steps >= 4:
         parts = {"`f`": trapezoidal(tracker.model.rate, flat.series, tracker.path)}
-        point = train(
+        rough = train(
             lambda _, point: Loss(parts).with_prior(point, packing.is_weight),
             point,
             key,
@@ -104,6 +112,7 @@ def learn(
             progress=progress,
             label="Multistep",
         )
+        point = packing.point_of(revived(packing(rough), packing(point)))
     tracker.follow(point, 1)
     point = train(
         tracker,
@@ -113,6 +122,7 @@ def learn(
         STEPS_IN_ROUND,
         progress=progress,
         label="Filter",
+        patience=PATIENCE,
     )
     log_likelihood, loss = tracker.settled(point)
     root = covariance_root(loss.jacobians(point), loss.precision)
@@ -120,8 +130,10 @@ def learn(
     args = packing(point)
     return Learned(
         args,
-        Gaussian(args, cov=root @ root.T),
+        Gaussian(
+            jax.tree.map(to_first_order, args, is_leaf=is_network), cov=root @ root.T
+        ),
         ravel_pytree(args)[1](jnp.linalg.norm(root, axis=1)),
-        flat.view.layout.unflatten(jnp.asarray(tracker.process_std)),
+        flat.like_state(args, tracker.process_std),
         log_likelihood,
     )

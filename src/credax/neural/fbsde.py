@@ -18,7 +18,16 @@ from credax.neural.loss import Loss
 from credax.neural.multistep import usual_sizes
 from credax.neural.network import Network, Units, key_or_default, require_counts
 from credax.neural.packing import Packing
-from credax.neural.paths import Misses, Parabolic, Path, corrected, remainder, walk
+from credax.neural.paths import (
+    Misses,
+    Parabolic,
+    Path,
+    bends_unseen,
+    corrected,
+    overshoots,
+    remainder,
+    walk,
+)
 from credax.neural.training import require_trainable, train
 from credax.ode.inputs import called
 from credax.ode.limits import require_memory
@@ -111,6 +120,7 @@ def solve_fbsde(
     first, pilot, training, judging = jax.random.split(key_or_default(key), 4)
     net = Network(2 + len(problem.x0), width=width, depth=depth, key=first)
     paths = _walks(problem, hushed(net, 0.0), pilot, time_steps)
+    _require_sound(problem, paths)
     packing, point = Packing.of(
         hushed(net, FIRST_SIZE).in_units(_units(problem, paths))
     )
@@ -178,6 +188,19 @@ def _posed(
     )
 
 
+def _require_sound(problem: Parabolic, paths: Path) -> None:
+    if overshoots(problem, paths):
+        raise ValueError(
+            "`drift` is too stiff for the steps, so the paths blow up. Raise `time_steps` "
+            "above its fastest rate times the length of `ts`."
+        )
+    if bends_unseen(problem, paths):
+        raise ValueError(
+            "`driver` is nonlinear in the gradient along a direction that `volatility` does "
+            "not move, where paths cannot reveal it. Give every such direction some noise."
+        )
+
+
 def _units(problem: Parabolic, paths: Path) -> Units:
     """The time and the terminal value weigh as much as all of x together."""
     ts, xs = np.ravel(paths.ts), np.reshape(paths.xs, (-1, len(problem.x0)))
@@ -218,7 +241,8 @@ def _judged(problem: Parabolic, net: Network, key: Array, steps: int) -> Array:
     variance = jnp.maximum(
         2 * answers[1].var() - answers[0].var(), answers[1].var() / 10
     )
-    left = jax.vmap(remainder, (None, None, 0, None, 0))(
-        problem, net, paths[0], variance**0.5, jnp.stack(keys)
+    bias = answers[1].mean() - problem.u(net, problem.span[0], problem.x0)
+    left = jax.vmap(remainder, (None, None, 0, None, None, 0))(
+        problem, net, paths[0], bias, variance**0.5, jnp.stack(keys)
     )
     return jnp.stack([*answers, left])

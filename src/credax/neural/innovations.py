@@ -43,6 +43,13 @@ class Step(NamedTuple):
         mean = (ends + 4 * rate(point, self.end - self.length / 2, middle)) / 6
         return self.after - self.before - self.length * mean
 
+    def half_defects(self, rate: Program, point: Array, middle: Array) -> Array:
+        ends, half = self.end - self.length * np.array([0.5, 0]), self.length / 2
+        states = jnp.stack([self.before, middle, self.after])
+        return jax.vmap(lambda end, *x: Step(end, half, *x).defect(rate, point))(
+            ends, states[:2], states[1:]
+        )
+
 
 @pytree
 class Linearised:
@@ -79,14 +86,13 @@ def linearise(model: Model, series: Series, path: Array, point: Array) -> Linear
             step[2:]
         )
         inverse = -jnp.linalg.inv(by[1])
-        middle, half = step.middle(model.rate, point)[0], step.length / 2
-        halves = (
-            Step(step.end - half, half, step.before, middle),
-            Step(step.end, half, middle, step.after),
-        )
-        whole, first, second = (x.defect(model.rate, point) for x in (step, *halves))
-        matrix = jnp.where(is_first, 0, inverse @ by[0])
-        return (step, inverse), matrix, middle, inverse @ (first + second - whole)
+        # On the cubic itself, the halves of a linear equation add up to the whole exactly.
+        middle = step.middle(model.rate, point)[0]
+        first, second = step.half_defects(model.rate, point, middle)
+        middle += inverse @ (first - second) / 2
+        halves = step.half_defects(model.rate, point, middle).sum(axis=0)
+        error = inverse @ (halves - step.defect(model.rate, point))
+        return (step, inverse), jnp.where(is_first, 0, inverse @ by[0]), middle, error
 
     steps = Step(series.ts, series.lengths, jnp.roll(path, 1, axis=0), path)
     starts = model.starts[series.subject]

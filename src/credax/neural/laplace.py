@@ -33,7 +33,7 @@ def spread(balance: Balance, point: Array, is_weight: Array, key: Array) -> Arra
         noise = np.maximum(noise, ROUNDING * reach)
         jacobians.append(jacobian_of(pool.rows(index, 1 / noise), point))
         scores.append(r / noise)
-        shared.append(1.0 if pool.is_exact else pool.coherence(index, r / noise))
+        shared.append(pool.systematic(index, r, noise))
     precision = is_weight * is_weight.sum() / jnp.sum(is_weight * point**2)
     precision *= LAWS_ALONE if all(pool.is_law for pool in pools) else 1
     root = covariance_root(jacobians, precision)
@@ -44,4 +44,12 @@ def spread(balance: Balance, point: Array, is_weight: Array, key: Array) -> Arra
         return jacobian / jnp.sqrt(1 + share * jnp.maximum(repeats - 1, 0))
 
     root = covariance_root(list(map(discounted, jacobians, shared)), precision)
-    return jnp.column_stack([root, rest])
+    # A field that misses part of the data is at least that far off, whatever its weights.
+    shortfalls = [
+        share**0.5 * np.linalg.norm(score) / (np.linalg.norm(jacobian @ root) or np.inf)
+        for pool, jacobian, score, share in zip(
+            pools, jacobians, scores, shared, strict=True
+        )
+        if not pool.is_law
+    ]
+    return jnp.column_stack([max([1, *shortfalls]) * root, rest])

@@ -1,5 +1,6 @@
 """A small dense network that knows the units of its inputs and outputs."""
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -103,6 +104,26 @@ class Network(eqx.Module):
         """The same weights, for inputs and outputs of other sizes."""
         arrays = Units(*(jnp.asarray(x, float) for x in units))
         return eqx.tree_at(lambda net: net.units, self, arrays)
+
+
+def is_network(node: Any) -> bool:
+    return isinstance(node, Network)
+
+
+def to_first_order(node: Any) -> Any:
+    """A network becomes linear in its weights about the present ones, and keeps its leaves.
+
+    Laplace's approximation holds only for that: a real network is ruined by the large changes
+    of weights that leave its first order alone.
+    """
+    if not is_network(node):
+        return node
+    return jax.tree_util.Partial(functools.partial(_first_order, node), node)
+
+
+def _first_order(about: Network, net: Network, *inputs: Any) -> Array:
+    change = jax.tree.map(jnp.subtract, net, about)
+    return jnp.add(*jax.jvp(lambda x: x(*inputs), (about,), (change,)))
 
 
 def key_or_default(key: Any) -> Array:

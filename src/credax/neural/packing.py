@@ -46,6 +46,10 @@ class Packing:
         packing = Packing(units, *arrays, tuple(map(np.shape, moved)), structure)
         return packing, jnp.asarray(numbers / sizes)
 
+    def point_of(self, tree: PyTree) -> Array:
+        other, point = Packing.of(tree)
+        return point * other.sizes / self.sizes
+
     def __call__(self, point: Array) -> PyTree:
         # Unlike slices, whose gradients are padded and summed, these are only joined.
         parts = jax.lax.split(point * self.sizes, list(map(math.prod, self.shapes)))

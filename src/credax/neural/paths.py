@@ -67,6 +67,37 @@ def walk(problem: Parabolic, net: Network, noises: Array) -> Path:
     return Path(ts, end, dt, *rows)
 
 
+@jax.jit
+def overshoots(problem: Parabolic, paths: Path) -> Array:
+    """Whether Euler's steps reverse the drift and make it larger."""
+
+    def gain(t: Array, x: Array) -> Array:
+        drift = problem.drift(t, x)
+        return jnp.sum(drift * (drift + problem.drift(t, x + paths.dt[0] * drift)))
+
+    return jnp.nansum(jax.vmap(jax.vmap(gain))(paths.ts, paths.xs)) < 0
+
+
+@jax.jit
+def bends_unseen(problem: Parabolic, paths: Path) -> Array:
+    """Whether, at the ends of several paths, the driver is curved where no noise goes."""
+
+    def bends(t: Array, x: Array) -> Array:
+        (y, z), sigma = (
+            jax.value_and_grad(problem.terminal)(x),
+            problem.volatility(t, x),
+        )
+        way = jnp.cos(jnp.arange(len(x))) * jnp.where(z.any(), abs(z).max(), 1)
+        if sigma.ndim == 2:
+            way -= sigma @ jnp.linalg.lstsq(sigma, way)[0]
+        else:
+            way *= sigma == 0
+        values = jnp.stack([problem.driver(t, x, y, z + s * way) for s in (1, 0, -1)])
+        return abs(jnp.diff(values, 2)[0]) > 1e-6 * abs(values).max()
+
+    return jax.vmap(bends)(paths.ts[:4, -1], paths.xs[:4, -1]).all()
+
+
 def misses(problem: Parabolic, net: Network, path: Path) -> Array:
     """For each step: u at its end, less u at its start carried by the backward equation."""
     y, z = jax.vmap(jax.value_and_grad(problem.u, 2), (None, 0, 0))(
@@ -107,17 +138,19 @@ def corrected(problem: Parabolic, net: Network, path: Path) -> Array:
 
 
 def remainder(
-    problem: Parabolic, net: Network, path: Path, std: Array, key: Array
+    problem: Parabolic, net: Network, path: Path, bias: Array, std: Array, key: Array
 ) -> Array:
-    """What that step leaves: the driver's curvature, over errors that spread its result so."""
+    """What that step leaves: the driver's curvature, over errors that move its result so."""
+    shift = jnp.hypot(bias, std)
 
     def bend(t: Array, x: Array, way: Array) -> Array:
         y, z = jax.value_and_grad(problem.u, 2)(net, t, x)
-        values = jax.vmap(lambda s: problem.driver(t, x, y + s * std, z + s * way))(
+        values = jax.vmap(lambda s: problem.driver(t, x, y + s * shift, z + s * way))(
             jnp.array([1.0, 0.0, -1.0])
         )
         return (values[0] + values[2]) / 2 - values[1]
 
     ways = jax.random.normal(key, path.xs.shape)
-    ways *= std / (jnp.linalg.norm(jnp.sum(ways * path.kicks, axis=1)) + 1e-300)
+    reach = jnp.linalg.norm(jnp.sum(ways * path.kicks, axis=1))
+    ways *= jnp.where(reach > 0, std / reach, 0)
     return path.dt * jax.vmap(bend)(path.ts, path.xs, ways).sum()

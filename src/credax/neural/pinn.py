@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 # The most points whose Jacobian is held at once.
 BATCH = 1024
+# Laws that are missed by these shares may have been met by a wrong solution, such as zero.
+DOUBTFUL, UNMET = 0.01, 0.03
 
 
 class PINN(eqx.Module):
@@ -84,19 +86,34 @@ class PINN(eqx.Module):
 
         Raises:
             FloatingPointError: If the loss is not finite. The message has the cause.
+            RuntimeError: If equations alone were given, and training has not met them.
         """
         if not (given := (*self.information, *flattened(information))):
             raise ValueError("Give a gp.Equation or gp.Data to train on.")
         require_trainable(given)
         require_counts(steps=steps)
         first, training, last = jax.random.split(key_or_default(key), 3)
-        packing, point = Packing.of(fields_for(self._prior, self._design, given, first))
-        pools = pools_for(packing, given, len(point))
-        balance = Balance(pools, packing.is_weight, steps // STEPS_IN_ROUND)
-        point = train(
-            balance, point, training, steps, STEPS_IN_ROUND, progress=progress
-        )
-        balance.require_met(point)
+        packing, start = Packing.of(fields_for(self._prior, self._design, given, first))
+
+        def attempt(marches: bool) -> tuple[np.ndarray, Balance, Array]:
+            pools = pools_for(packing, given, len(start), marches)
+            balance = Balance(pools, packing.is_weight, steps // STEPS_IN_ROUND)
+            point = train(
+                balance, start, training, steps, STEPS_IN_ROUND, progress=progress
+            )
+            return balance.missed(point), balance, point
+
+        missed, balance, point = found = attempt(marches=False)
+        if missed.max() > DOUBTFUL:
+            missed, balance, point = min(
+                found, attempt(marches=True), key=lambda x: x[0].max()
+            )
+        if missed.max() > UNMET:
+            raise RuntimeError(
+                f"Training has left {balance.pools[missed.argmax()].name} unmet. Check that "
+                "the equations and conditions can all hold. Then raise `steps` or `width`, or "
+                "take a shorter time."
+            )
         root = spread(balance, point, packing.is_weight, last)
         return changed(self, information=given, _trained=(packing, point, root))
 

@@ -1,5 +1,6 @@
 """The rows that one piece of information offers, and the choice of some for a round."""
 
+import math
 from typing import Any
 
 import jax
@@ -19,6 +20,8 @@ SURPLUS = 8
 # The weight of the last round in how hard a row is. Judged by that round alone, hard rows
 # would be dropped as soon as they were fitted.
 RECENCY = 0.15
+# Noise may be understated by this factor. A misfit beyond it is the field's.
+GROSS = 3.0
 
 
 class Pool:
@@ -52,12 +55,29 @@ class Pool:
         self.size, self._hardness = len(self._given), np.ones(len(self._given))
         self.count = min(count, self.size)
         self._most = min(2 * count if self.is_law else max(most, count), self.size)
+        self._in_use, self._queue = np.arange(self.size), None
         stated = 0.0 if noise is None else noise.evaluate({}, {})
         self._stated = np.broadcast_to(np.ravel(stated), functional.size)[self._given]
 
     @property
     def is_wide(self) -> bool:
         return self.count == self._most
+
+    def march_from(self, others: list["Pool"]) -> None:
+        """Let the rows come into use by their distance from those of `others`."""
+        own = self._places(np.arange(self.size))
+        starts = [x._places(np.arange(x.size)) for x in others]
+        starts = [x for x in starts if x.keys() == own.keys()]
+        if starts and own and self.count < self.size:
+            here, *there = (
+                np.column_stack([x[name] / (np.ptp(own[name]) or 1) for name in own])
+                for x in (own, *starts)
+            )
+            self._queue = np.argsort(KDTree(np.vstack(there)).query(here)[0])
+
+    def advance(self, share: float) -> None:
+        if self._queue is not None:
+            self._in_use = self._queue[: max(math.ceil(share * self.size), 2)]
 
     def widen(self) -> None:
         self.count = self._most
@@ -79,7 +99,9 @@ class Pool:
             return np.arange(self.size)
         if not self.is_law:
             return generator.choice(self.size, self.count, replace=False)
-        some = generator.permutation(self.size)[: 2 * SURPLUS * self.count]
+        some = generator.permutation(self._in_use)[: 2 * SURPLUS * self.count]
+        if len(some) < self.count:
+            return np.resize(some, self.count)
         misses = np.fmin(abs(self.residuals(point, some)), 1e100) ** 2
         self._hardness[some] += RECENCY * (
             misses / (misses.mean() or 1) - self._hardness[some]
@@ -94,12 +116,26 @@ class Pool:
         excess = np.average(residuals**2 - stated, weights=weights / weights.max())
         return np.sqrt(stated + np.maximum(excess, 0))
 
-    def coherence(self, index: np.ndarray, scores: np.ndarray) -> float:
+    def systematic(
+        self, index: np.ndarray, residuals: np.ndarray, noise: np.ndarray
+    ) -> float:
+        """The share of the misfit that neighbours have in common, or no stated noise explains."""
+        if self.is_exact:
+            return 1.0
+        stated = self._stated[index]
+        excess = 1 - np.mean((GROSS * stated / noise) ** 2) if stated.any() else 0.0
+        return max(float(excess), self._coherence(index, residuals / noise))
+
+    def _places(self, index: np.ndarray) -> dict[str, np.ndarray]:
+        points = self.rows(index).rows.sites[0].points
+        return {
+            name: np.asarray(x).reshape(len(index), -1).mean(1)
+            for name, x in points.items()
+        }
+
+    def _coherence(self, index: np.ndarray, scores: np.ndarray) -> float:
         """The correlation of each score with the nearest other place's, beyond chance."""
-        points = self.rows(index).rows.sites[0].points.values()
-        places = np.column_stack(
-            [np.reshape(x, (len(index), -1)).mean(1) for x in points] or [index]
-        )
+        places = np.column_stack([*self._places(index).values()] or [index])
         if len(index) < 2 or not scores.any():
             return 0.0
         places /= np.where(np.ptp(places, axis=0) > 0, np.ptp(places, axis=0), 1)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
 from credax.gauss import Gaussian
@@ -78,6 +79,14 @@ class Flat(NamedTuple):
         view = dataclasses.replace(self.view, inputs=Inputs(args))
         observed = view.observed(self.observe, t, x)
         return Layout.of(observed).flatten(observed)
+
+    def like_state(self, args: Any, values: np.ndarray) -> PyTree:
+        """From a value for each unknown. Nodes that a boundary condition sets get zero."""
+        view = dataclasses.replace(self.view, inputs=Inputs(args))
+        state = view(jnp.asarray(self.series.ts[0]), jnp.asarray(self.starts[0]))[0]
+        zeros, unflatten = ravel_pytree(jax.tree.map(jnp.zeros_like, state))
+        places = view.model.places(state) if view.model else slice(None)
+        return unflatten(zeros.at[places].set(values))
 
     def model(self, unpack: Callable[[Array], Any], point: Array) -> Model:
         rate, observe = (

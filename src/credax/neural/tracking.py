@@ -21,6 +21,9 @@ from credax.neural.series import Model, Series, require_room
 FIRST_NOISE, LEAST_NOISE, MOST_NOISE = (1.0, 1e-3), (1e-12, 1e-9), (1e12, 30.0)
 FACTOR, MOST_CHANGES = 3.0, 25
 MOST_HALVINGS = 6
+# Noise that outlasts the first rounds may stem from the rule's error, so it excuses only this
+# share of a state's spread.
+ROUGH_ROUNDS, MOST_HIDDEN = 3, 3e-3
 # Rounds that gain less log-density than this end the training.
 TOLERANCE = 0.5
 # The weights' prior ends up standard normal. At once, it would pass the data off as noise.
@@ -48,7 +51,7 @@ class Tracker:
             self._trembling = jnp.zeros_like(chain.matrices)
             self._suit_noise(point, 1, MOST_CHANGES)
             self._move(point, np.inf)
-        self.sees_all = np.linalg.matrix_rank(self._seen()) == self.path.shape[1]
+        self.sees_all = np.linalg.matrix_rank(self._seen(), 1e-3) == self.path.shape[1]
 
     @property
     def process_std(self) -> np.ndarray:
@@ -128,7 +131,10 @@ class Tracker:
         # The rule's errors add up, where noise partly cancels.
         seen = np.linalg.norm(self._seen(), axis=0).max() / len(lengths) ** 0.5
         drift = max(1 / seen, 1e-5) * np.outer(lengths / lengths.sum(), self._sizes)
-        hidden = np.sqrt(np.einsum("kii->ki", self._covs(self._noise))) / 3 + drift
+        hidden = np.sqrt(np.einsum("kii->ki", self._covs(self._noise))) / 3
+        if len(self._scores) >= ROUGH_ROUNDS:
+            hidden = np.minimum(hidden, MOST_HIDDEN * self._sizes)
+        hidden = hidden + drift
         excess = np.max(abs(np.asarray(self._chain.errors)) / (hidden + 1e-300), axis=1)
         excess = np.where(
             lengths > 0, np.nan_to_num(excess, nan=1e10).clip(max=1e10), 0

@@ -36,6 +36,7 @@ def train(
     optimiser: optax.GradientTransformation | None = None,
     progress: bool = True,
     label: str = "Training",
+    patience: int = PATIENCE,
 ) -> Array:
     """By Gauss-Newton, or else by an Optax `optimiser`, which takes one step in a round.
 
@@ -46,7 +47,7 @@ def train(
     rounds = _GaussNewton() if optimiser is None else _Optax(optimiser, point)
     done = idle = 0
     with tqdm(total=steps, desc=label, disable=not progress, file=sys.stderr) as bar:
-        while done < steps and idle < PATIENCE:
+        while done < steps and idle < patience:
             if (loss := pose(jax.random.fold_in(key, done), point)) is None:
                 break
             costs, some = [], range(done, steps)[:steps_in_round]
