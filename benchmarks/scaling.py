@@ -63,29 +63,27 @@ def importing(targets, _):
     )
 
 
-def batch(targets, name):
-    """Each solver takes its loosest tolerance that meets the error on the usual start."""
-    problem = PROBLEMS[name]
-    ts, rng = save_times(problem), np.random.default_rng(0)
-    truth, starts = (
-        reference(problem, ts)[0],
-        rng.normal(1, 0.05, (BATCH, len(problem.y0))),
+def batch_seconds(problem, solve):
+    """At the loosest tolerance that meets the error on the usual start."""
+    truth = reference(problem, save_times(problem))[0]
+    starts = (
+        np.random.default_rng(0).normal(1, 0.05, (BATCH, len(problem.y0))) * problem.y0
     )
+    mapped = functools.partial(jax.jit(jax.vmap(solve, (0, None))), jnp.asarray(starts))
+    for rtol in 10.0 ** -np.arange(2, 11, 0.5):
+        found = sweep(solve, problem.y0, truth, [rtol])
+        if len(found) and found[0, 0] <= BATCH_ERROR:
+            return seconds(functools.partial(mapped, rtol))
+    return np.inf
 
-    def cost(solve):
-        for rtol in 10.0 ** -np.arange(2, 11, 0.5):
-            found = sweep(solve, problem.y0, truth, [rtol])
-            if len(found) and found[0, 0] <= BATCH_ERROR:
-                mapped = jax.jit(jax.vmap(solve, (0, None)))
-                return seconds(functools.partial(mapped, starts * problem.y0, rtol))
-        return np.inf
 
-    ours = cost(jax.jit(credax_solver(problem, throw=False)))
-    theirs = min(map(cost, peers.setups(problem, ts)["probdiffeq"]))
+def batch(targets, name):
+    problem = PROBLEMS[name]
+    ours = batch_seconds(problem, jax.jit(credax_solver(problem, throw=False)))
+    setups = peers.setups(problem, save_times(problem))["probdiffeq"]
+    ratio = min(batch_seconds(problem, solve) for solve in setups) / ours
     targets.add(
-        f"{BATCH} solves of {name}: times faster than probdiffeq",
-        theirs / ours,
-        at_least=5,
+        f"{BATCH} solves of {name}: times faster than probdiffeq", ratio, at_least=5
     )
 
 
