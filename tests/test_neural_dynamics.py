@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 from scipy.integrate import solve_ivp
@@ -184,6 +185,7 @@ def test_a_reaction_is_learned_from_a_few_sensors():
 
 
 DATA = cx.Observations(TS, logistic(TS), 0.01)
+JUMBLE = cx.Observations(TS, np.random.default_rng(0).normal(size=40), 0.01)
 PART = cx.Observations(TS, logistic(TS), 0.01, lambda t, y, _: 2 * y)
 
 
@@ -201,6 +203,7 @@ PART = cx.Observations(TS, logistic(TS), 0.01, lambda t, y, _: 2 * y)
         ),
         ((by_network, 0.05, cx.Observations(TS, TS), NET), ValueError, "noise_std"),
         ((cx.Discrete(by_network), 0.05, DATA, NET), TypeError, "cx.Discrete"),
+        ((by_network, 0.05, JUMBLE, NET), RuntimeError, "explains nothing"),
         ((lambda t, y, net: -y, 0.05, DATA, NET), ValueError, "no effect"),
         (
             (lambda t, y, net: jnp.log(net(y) - 1e3), 0.05, DATA, NET),
@@ -212,3 +215,22 @@ PART = cx.Observations(TS, logistic(TS), 0.01, lambda t, y, _: 2 * y)
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         learn(*arguments)
+
+
+@pytest.mark.slow
+def test_a_network_has_the_likelihoods_gradient_under_doses_and_counts():
+    counts = np.random.default_rng(0).poisson(100 * logistic(TS))
+    data = cx.Observations(TS, counts, noise=lambda y: dist.Poisson(100 * jnp.exp(y)))
+
+    def density(net):
+        return cx.log_likelihood(
+            by_network, -3.0, data, net, events=cx.Dose([4.0], 0.1)
+        )
+
+    slope = jax.grad(density)(NET)
+    above, below = (
+        density(jax.tree.map(lambda x, g, h=h: x + h * g, NET, slope))
+        for h in (1e-9, -1e-9)
+    )
+    length = sum(jnp.sum(g**2) for g in jax.tree.leaves(slope))
+    np.testing.assert_allclose((above - below) / 2e-9, length, rtol=1e-3)

@@ -83,6 +83,7 @@ def learn(
 
     Raises:
         FloatingPointError: If the loss is not finite. The message has the cause.
+        RuntimeError: If the best model found explains nothing of the data.
     """
     require_counts(steps=steps)
     guess = as_real_tree(guess, "guess")
@@ -125,6 +126,7 @@ def learn(
         patience=PATIENCE,
     )
     log_likelihood, loss = tracker.settled(point)
+    tracker.require_explained()
     root = covariance_root(loss.jacobians(point), loss.precision)
     root = np.asarray(jax.jacfwd(lambda x: ravel_pytree(packing(x))[0])(point) @ root)
     args = packing(point)

@@ -17,6 +17,8 @@ from credax.neural.pools import generator_of
 # Laws alone fix the solution, however far the weights may be from it: the prior all but goes.
 LAWS_ALONE = 1e-4
 ROUNDING = 1e-11
+# Part of the error that a systematic misfit causes is one that no change of weights could make.
+CAUTION = 2.0
 
 
 def spread(balance: Balance, point: Array, is_weight: Array, key: Array) -> Array:
@@ -41,7 +43,7 @@ def spread(balance: Balance, point: Array, is_weight: Array, key: Array) -> Arra
 
     def discounted(jacobian: Array, share: float) -> Array:
         repeats = len(jacobian) / (jnp.sum((jacobian @ root) ** 2) + 1e-9)
-        return jacobian / jnp.sqrt(1 + share * jnp.maximum(repeats - 1, 0))
+        return jacobian / jnp.sqrt(1 + share * jnp.maximum(CAUTION**2 * repeats - 1, 0))
 
     root = covariance_root(list(map(discounted, jacobians, shared)), precision)
     # A field that misses part of the data is at least that far off, whatever its weights.

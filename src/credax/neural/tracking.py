@@ -24,6 +24,7 @@ MOST_HALVINGS = 6
 # Noise that outlasts the first rounds may stem from the rule's error, so it excuses only this
 # share of a state's spread.
 ROUGH_ROUNDS, MOST_HIDDEN = 3, 3e-3
+UNEXPLAINED = 0.8
 # Rounds that gain less log-density than this end the training.
 TOLERANCE = 0.5
 # The weights' prior ends up standard normal. At once, it would pass the data off as noise.
@@ -58,6 +59,17 @@ class Tracker:
         """On each state, on average."""
         variances = np.einsum("kii->i", self._covs(self._noise))
         return np.sqrt(variances / self.series.lengths.sum())
+
+    def require_explained(self) -> None:
+        """Raise if, from one datum to the next, every state is left to the noise."""
+        has_data = ~np.isnan(self.series.values).all(axis=1)
+        intervals = np.count_nonzero(has_data & (self.series.lengths > 0))
+        gathered = self.process_std * np.sqrt(self.series.lengths.sum() / intervals)
+        if np.min(gathered / self._sizes) > UNEXPLAINED:
+            raise RuntimeError(
+                "The model explains nothing of how the data change. Give a `guess` nearer the "
+                "truth, several data in each period, and a `noise_std` that is not too small."
+            )
 
     def follow(self, point: Array, rounds: int) -> None:
         """Take up a model, so that it reveals the states that are not seen."""
