@@ -55,7 +55,7 @@ def coefficients(targets, _):
 
 def dye(targets, _):
     problem, wake = neural_flows.from_dye(), neural_flows.wake()
-    pinn, _ = trained(targets, "Velocity from dye", problem, 0.05, steps=200)
+    pinn, _ = trained(targets, "Velocity from dye", problem, 0.05, steps=120)
     times = neural_flows.TIMES[neural_flows.TIMES <= neural_flows.DYE_SPAN]
     drag, truth = neural_flows.drag(times), wake.drag[: len(times)]
     error = relative_error(pinn.mean(drag).mean(axis=1), truth)

@@ -23,7 +23,7 @@ MEASURING, LEAD, WIDENING = 3, 5, 0.6
 SOFTEST, FIRMEST = 0.03, 1000.0
 # How a law counts beside the data: on an unknown that is measured, and on others alone. Those
 # could become trivial at no cost to the data.
-MEASURED, UNMEASURED = 0.3, 0.05
+MEASURED, UNMEASURED = 0.3, 0.025
 PROBES = 32
 # The share of all rounds in which a law that marches spreads over its region.
 MARCHING = 0.6
