@@ -39,16 +39,8 @@ def test_two_processes_filter_as_one():
     in_two_processes("subjects", "members")
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "members",
-        *(
-            pytest.param(x, marks=pytest.mark.slow)
-            for x in ["solves", "subjects", "chains"]
-        ),
-    ],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["solves", "subjects", "members", "chains"])
 def test_two_devices_equal_one(name):
     assert_all_pass([*SCRIPT, name])
 

@@ -51,12 +51,14 @@ def test_the_result_solves_with_honest_bars(growth):
     assert sol.std.max() < 0.02
 
 
+@pytest.mark.slow
 def test_the_default_propagation_agrees(growth):
     sol = cx.solve(by_network, 0.2, TS, growth[1].uncertain_args)
     assert abs(sol.mean - logistic(TS, 0.2)).max() < 0.02
     assert 0.002 < sol.std.max() < 0.02
 
 
+@pytest.mark.slow
 def test_the_likelihood_is_the_filters(growth):
     data, learned = growth
     estimate = cx.assimilate(
@@ -122,6 +124,7 @@ def test_the_damping_of_a_stiff_oscillator():
     np.testing.assert_allclose(net(xs), 10 * (1 - xs**2), atol=2)
 
 
+@pytest.mark.slow
 def test_the_process_noise_covers_a_grid_with_its_walls():
     grid, ts = cx.Grid(x=(0, 1), points=7), np.linspace(0, 1, 6)
     pde = cx.PDE(lambda t, u, grid, k: k * grid.laplace(u), grid, cx.Dirichlet(0.0))
@@ -131,6 +134,7 @@ def test_the_process_noise_covers_a_grid_with_its_walls():
     np.testing.assert_array_equal(std > 0, [0, 1, 1, 1, 1, 1, 0])
 
 
+@pytest.mark.slow
 def test_a_force_is_learned_from_positions_alone():
     ts, start = np.linspace(0, 20, 100), (2.5, 0.0)
     truth = reference(lambda x, v: [v, -np.sin(x) - 0.1 * v], start, ts)

@@ -38,6 +38,7 @@ def test_an_untrained_network_has_wide_bars_and_a_key_repeats_it():
     assert first.mean == again.mean != other.mean
 
 
+@pytest.mark.slow
 def test_the_bars_hold_without_noise():
     found = neural.solve_fbsde(
         lambda t, x, u, gradient, _: 3 * u**2,

@@ -74,6 +74,7 @@ def test_a_long_time_does_not_end_at_the_wrong_rest_state():
     assert_covered(pinn, u.at(x=50 * XS), 1 / (1 + np.exp(-50 * XS)), 1e-4)
 
 
+@pytest.mark.slow
 def test_too_many_periods_are_an_error():
     law = gp.Equation(u.d(x, 2) + u, 0, gp.Box(x=(0, 60)))
     start = gp.Equation(u.at(x=0), 1), gp.Equation(u.d(x).at(x=0), 0)
@@ -81,6 +82,7 @@ def test_too_many_periods_are_an_error():
         trained(u, law, start, width=8)
 
 
+@pytest.mark.slow
 def test_the_bars_cover_what_the_field_misses_of_the_data():
     places = np.linspace(0, 1, 200)
     truth = np.sin(3 * places) + 0.2 * np.sin(300 * places)
@@ -149,6 +151,7 @@ def test_the_bars_open_in_a_gap_and_there_is_no_extrapolation():
         pinn.mean(u, x=8)
 
 
+@pytest.mark.slow
 def test_an_unknown_may_vary_with_time_alone():
     """A rod that is heated evenly, at a rate that only its middle shows."""
     box, ts = gp.Box(t=(0, 1), x=(0, 1)), np.linspace(0, 1, 21)
