@@ -5,6 +5,8 @@ import pytest
 
 import credax as cx
 
+pytestmark = pytest.mark.slow
+
 KEY = jax.random.key(0)
 
 
@@ -41,7 +43,6 @@ def test_the_path_goes_round_a_hill_though_the_line_over_it_is_a_geodesic():
     assert path.length.mean < 0.7 * over
 
 
-@pytest.mark.slow
 def test_a_fast_lane_beside_the_line_is_taken():
     def lane(x, _):
         return 1 - 0.99 * jnp.exp(-((x[1] - 0.6) ** 2) / 0.02)
@@ -49,7 +50,6 @@ def test_a_fast_lane_beside_the_line_is_taken():
     assert cx.geodesic(lane, [-1, 0], [1, 0]).length.mean < 0.6 + 2 * 0.1 + 0.6
 
 
-@pytest.mark.slow
 def test_the_long_way_round_a_sphere_is_refused():
     with pytest.raises(cx.SolveError):
         cx.geodesic(
@@ -57,7 +57,6 @@ def test_the_long_way_round_a_sphere_is_refused():
         )
 
 
-@pytest.mark.slow
 def test_the_lengths_gradient():
     def length(end):
         return cx.geodesic(
@@ -71,7 +70,6 @@ def test_the_lengths_gradient():
     np.testing.assert_allclose(jax.grad(length)(end), jax.grad(exact)(end), rtol=1e-7)
 
 
-@pytest.mark.slow
 def test_the_metrics_uncertainty_reaches_the_paths_and_the_length():
     def moved(x, floor):
         return 1 / (x[1] - floor) ** 2

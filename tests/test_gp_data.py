@@ -10,6 +10,8 @@ from credax import gp
 from gp_data import cheap_forrester, forrester
 from harness import honesty, is_honest
 
+pytestmark = pytest.mark.slow
+
 u, cheap, costly = gp.unknowns("u cheap costly")
 XS = np.linspace(0, 1, 101)
 MANY, FEW = np.linspace(0, 1, 11), np.array([0, 0.4, 0.6, 1])
@@ -52,7 +54,6 @@ def test_bars_allow_for_a_difference_that_four_values_cannot_show():
     assert is_honest(*honesty(mean, std, high(XS), 1e-3))
 
 
-@pytest.mark.slow
 def test_fidelities_match_the_block_formula():
     process = two_fidelities(
         cheap_forrester, forrester, kernel=gp.SquaredExponential(0.15, 5.0)
@@ -92,7 +93,6 @@ def test_optimisation_goes_on_past_failures():
     assert 0 < np.isnan(found.values).sum() < 8
 
 
-@pytest.mark.slow
 def test_optimisation_across_fidelities_keeps_to_its_budget():
     found = gp.minimise(
         [cheap_forrester, forrester], {"x": (0, 1)}, 10, costs=[1, 10], noise_std=0
@@ -139,7 +139,6 @@ def test_batches_match_the_dense_solve():
     np.testing.assert_allclose(process.cov(u, x=XS), cov, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_batches_learn_the_noise_and_have_honest_bars():
     found = []
     for seed in range(4):  # one draw has only a dozen independent errors
@@ -165,7 +164,6 @@ def test_batches_agree_in_any_order_and_units():
     np.testing.assert_allclose(1e4 * other.std(at), std, rtol=1e-2)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "keywords", [{"inducing": 32}, {"kernel": gp.SquaredExponential(0.5, 1.0)}]
 )
@@ -184,7 +182,6 @@ def test_bars_hold_detail_that_is_missed(keywords):
         assert is_honest(*honesty(mean[some], std[some], truth[some], 0))
 
 
-@pytest.mark.slow
 def test_bars_widen_at_a_feature_that_the_kernel_cannot_follow():
     x, values = gappy(20_000)
     values += np.exp(-(((x - 0.2) / 0.002) ** 2))
@@ -194,7 +191,6 @@ def test_bars_widen_at_a_feature_that_the_kernel_cannot_follow():
     assert elsewhere < there / 5
 
 
-@pytest.mark.slow
 def test_memory_is_flat():
     peaks = []
     for count in 3000, 300_000, 1_200_000:

@@ -9,6 +9,8 @@ import credax as cx
 from credax import gp
 from credax.gp.stretching import Stretch, _chain_rule
 
+pytestmark = pytest.mark.slow
+
 t, x, y = gp.coordinates("t x y")
 u, v = gp.unknowns("u v")
 a, b = gp.Parameter("a", 1.0), gp.Parameter("b", 1.0)
@@ -112,7 +114,6 @@ def test_tracing_is_refused_with_the_alternative():
         jax.grad(lambda c: gp.evolve(u.d(t) - c * u, SINE, [0, 1], ROD))(1.0)
 
 
-@pytest.mark.slow
 def test_a_moving_front_stays_within_its_band():
     def front(t, x, args=None):
         return 0.5 - jnp.tanh((x - 0.3 - t / 2) / 0.04) / 2
@@ -123,7 +124,6 @@ def test_a_moving_front_stays_within_its_band():
     assert_holds(end, u, front(0.8, XS), 0.01, x=XS)
 
 
-@pytest.mark.slow
 def test_a_periodic_wave_is_a_system():
     start = [
         gp.Data(u.at(x=XS), np.sin(2 * np.pi * XS), 0),
@@ -134,7 +134,6 @@ def test_a_periodic_wave_is_a_system():
     assert_holds(end, u, np.cos(0.8 * np.pi) * np.sin(2 * np.pi * XS), 0.01, x=XS)
 
 
-@pytest.mark.slow
 def test_a_plate_cools_with_a_flux_that_does_not_evolve():
     plate, shape = gp.Box(x=(0, 1), y=(0, 1)), gp.apply(jnp.sin, np.pi * x)
     start = gp.Equation(u, shape * gp.apply(jnp.cos, np.pi * y), plate, points=10)
@@ -155,7 +154,6 @@ def test_a_guess_that_is_far_too_fast_does_no_harm():
     assert fit.args["b"] == pytest.approx(0.04, rel=0.03)
 
 
-@pytest.mark.slow
 def test_the_speed_of_a_string_that_starts_from_rest():
     def snapshot(time, where):
         shape = np.sin(9 * where)
@@ -169,7 +167,6 @@ def test_the_speed_of_a_string_that_starts_from_rest():
     assert abs(fit.args["a"] - 4) < 2 * fit.std["a"] < 0.5
 
 
-@pytest.mark.slow
 def test_parameters_that_act_as_one_are_refused():
     both = (gp.Data(u.at(x=XS), drifting(time, XS)) for time in (0, 0.05))
     with pytest.raises(ValueError, match="do not pin down b"):
